@@ -1,0 +1,65 @@
+"""The contract that every step keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from tabserve.errors import BundleError
+from tabserve.rows import Indices, Matrix
+
+# A step's array fields say their type and number of dimensions, which loading enforces.
+Floats1 = Annotated[Matrix, np.float64, 1]
+Floats2 = Annotated[Matrix, np.float64, 2]
+Floats3 = Annotated[Matrix, np.float64, 3]
+Ints1 = Annotated[Indices, np.int64, 1]
+Ints2 = Annotated[Indices, np.int64, 2]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Step(ABC):
+    """A function from a matrix to a matrix, row by row. It never changes its input."""
+
+    @abstractmethod
+    def check(self, width: int) -> int:
+        """Return the output's width, or raise unless running on `width` columns stays in bounds."""
+
+    @abstractmethod
+    def run(self, x: Matrix) -> Matrix: ...
+
+    def require(self, condition: object, what: str) -> None:
+        if not condition:
+            raise BundleError(f"its {type(self).__name__} step has {what}")
+
+
+def within(indices: Indices, stop: int | Indices, start: int = 0) -> bool:
+    return bool(np.all((indices >= start) & (indices < stop)))
+
+
+def is_partition(offsets: Indices, parts: int, total: int) -> bool:
+    """Whether `offsets` cuts `total` items into `parts` consecutive runs."""
+    return (
+        len(offsets) == parts + 1
+        and offsets[0] == 0
+        and offsets[-1] == total
+        and within(offsets, total + 1)
+        and bool(np.all(np.diff(offsets) >= 0))
+    )
+
+
+def kernel(*, nogil: bool = True, reorder_sums: bool = False) -> Callable[[F], F]:
+    """Compile a loop on first use, and keep the machine code if a cache folder is writable."""
+
+    def decorate(function: F) -> F:
+        options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
+        if reorder_sums:
+            options["fastmath"] = {"reassoc", "contract"}
+        try:
+            return cast(F, numba.njit(cache=True, **options)(function))
+        except RuntimeError:
+            return cast(F, numba.njit(**options)(function))
+
+    return decorate
