@@ -1,0 +1,190 @@
+"""Streams a table of any length through a model, a block at a time, on many cores."""
+
+import gc
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from tabserve.cells import Decimal, as_text, number_or_none
+from tabserve.columns import Columns, positional_names
+from tabserve.errors import TabserveError
+from tabserve.manifest import MANIFEST, Manifest
+from tabserve.table import output
+from tabserve.table.binary import ArrowChunk, arrow
+from tabserve.table.reader import Block, Cells, Table
+
+if TYPE_CHECKING:
+    from tabserve.model import Model
+
+# Starting workers takes about as long as scoring this many blocks.
+BLOCKS_WORTH_WORKERS = 4
+BLOCKS_PER_WORKER = 6
+
+
+@dataclass(frozen=True)
+class BulkOptions:
+    keep_going: bool = False
+    allow_pickle: bool = False
+    jobs: int | None = None
+    dask: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs beside a block."""
+
+    bundle: Path
+    options: BulkOptions
+    columns: Columns
+    decimal: Decimal | None
+    names: tuple[str, ...]
+    parquet: bool
+    files: dict[str, bytes] = field(compare=False)
+    """The bundle itself, for workers on other machines."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    content: Any
+    rows: int
+    failed: int
+
+
+def score_table(
+    bundle: Path,
+    manifest: Manifest,
+    table: Table,
+    destination: Path | None,
+    options: BulkOptions,
+    on_block: Callable[[], None],
+) -> tuple[int, int]:
+    """Write the scored table, whole or not at all. Return how many rows there were, and failed."""
+    schema = manifest.schema_
+    columns = Columns.of_table(schema, table.header, table.width, strict=False)
+    names = table.header or positional_names(schema, table.width)
+    labels = [as_text(label) for label in manifest.labels]
+    names = (*names, *output.added_names(names, labels, ["error"] if options.keep_going else []))
+    parquet = destination is not None and destination.suffix.lower() in (".parquet", ".pq")
+    shipped = [MANIFEST, *manifest.checksums] if options.dask else []
+    files = {name: (bundle / name).read_bytes() for name in shipped}
+    job = Job(bundle.absolute(), options, columns, table.decimal, names, parquet, files)
+    rows = failed = 0
+    with _whole_or_nothing(destination) as file, ExitStack() as stack:
+        writer: Any = None if parquet else file
+        if not parquet:
+            file.write(output.csv_header(names))
+        for scored in _in_order(job, table.blocks):
+            if parquet and scored.rows and writer is None:
+                writer = stack.enter_context(
+                    arrow().parquet.ParquetWriter(file, scored.content.schema)
+                )
+            if scored.rows:
+                writer.write(scored.content)
+            rows, failed = rows + scored.rows, failed + scored.failed
+            on_block()
+        if writer is None:
+            arrow().parquet.write_table(arrow().Table.from_batches([scored.content]), file)
+    return rows, failed
+
+
+def _in_order(job: Job, blocks: Iterator[Block]) -> Iterator[Scored]:
+    first = list(islice(blocks, BLOCKS_WORTH_WORKERS))
+    blocks = chain(first, blocks)
+    if len(first) < BLOCKS_WORTH_WORKERS and not job.options.dask:
+        yield from (_score_block(job, block) for block in blocks)
+        return
+    from joblib import Parallel, delayed
+
+    from tabserve.parallel import workers
+
+    # Waves bound the memory: joblib alone would read ahead of a slow writer without limit.
+    with workers(job.options.jobs, job.options.dask) as count, Parallel(batch_size=1) as parallel:
+        while wave := list(islice(blocks, count * BLOCKS_PER_WORKER)):
+            for result in parallel(delayed(_score_or_fail)(job, block) for block in wave):
+                if isinstance(result, TabserveError):
+                    raise result
+                yield result
+
+
+def _score_or_fail(job: Job, block: Block) -> Scored | TabserveError:
+    """Returns a failure instead of raising it, so that the first in the file is the one reported."""
+    try:
+        return _score_block(job, block)
+    except TabserveError as error:
+        return error
+
+
+@lru_cache(maxsize=1)
+def _model(job: Job) -> "Model":
+    # The engine is imported only where blocks are scored, which spares the parent 100 MB.
+    from tabserve.model import load_model
+
+    gc.set_threshold(200_000)  # Blocks make many small lists, and no cycles.
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = Path(folder, *job.bundle.parts[-2:]) if job.files else job.bundle
+        for name, content in job.files.items():
+            bundle.mkdir(parents=True, exist_ok=True)
+            (bundle / Path(name).name).write_bytes(content)
+        return load_model(bundle, allow_pickle=job.options.allow_pickle)
+
+
+def _score_block(job: Job, block: Block) -> Scored:
+    from tabserve.table_scoring import answers, answers_with_errors, valid_rows
+
+    model, cells = _model(job), block.cells()
+    validator = model.table_validator(job.decimal)
+    if job.options.keep_going:
+        found = answers_with_errors(model, validator, job.columns, cells)
+    else:
+        found = answers(model, model.score(valid_rows(validator, job.columns, cells)))
+    if job.parquet:
+        content = output.arrow_batch(_arrow_inputs(job, model, block, cells), found, job.names)
+    else:
+        content = output.csv_rows(cells.rows, found)
+    return Scored(content, len(cells.rows), found.choices.count(-1))
+
+
+def _arrow_inputs(job: Job, model: "Model", block: Block, cells: Cells) -> list[Any]:
+    """The input's columns: as they were if from Parquet, else number features as numbers."""
+    if isinstance(block.chunk, ArrowChunk):
+        return list(block.chunk.batch.columns)
+    pa = arrow()
+    columns = [pa.array([row[at] for row in cells.rows], pa.string()) for at in range(block.width)]
+    for feature, place in zip(model.schema.features, job.columns.places, strict=True):
+        if feature.kind == "number" and place is not None:
+            distinct = columns[place].dictionary_encode()
+            numbers = [
+                number_or_none(text, job.decimal) for text in distinct.dictionary.to_pylist()
+            ]
+            columns[place] = pa.array(numbers, pa.float64()).take(distinct.indices)
+    return columns
+
+
+@contextmanager
+def _whole_or_nothing(destination: Path | None) -> Iterator[IO[bytes]]:
+    if destination is None or (destination.exists() and not destination.is_file()):
+        with tempfile.TemporaryFile() as spool, ExitStack() as stack:
+            out = stack.enter_context(destination.open("wb")) if destination else sys.stdout.buffer
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, out)
+            out.flush()
+        return
+    destination = destination.resolve()
+    pending = destination.with_name(f".{destination.name}.{os.getpid()}.part")
+    try:
+        with pending.open("wb") as file:
+            if destination.exists():
+                shutil.copymode(destination, pending)
+            yield file
+        pending.replace(destination)
+    finally:
+        pending.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""Between rows and pandas DataFrames."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabserve.columns import Columns
+from tabserve.rows import Matrix, Rows
+from tabserve.schema import Feature, Schema
+from tabserve.validation import Validator
+
+# What a pipeline is given for a category that it has never seen.
+UNSEEN = "\N{REPLACEMENT CHARACTER}unseen"
+
+
+def to_frame(schema: Schema, rows: Rows, *, categorical: bool = True) -> pd.DataFrame:
+    """The rows as a pipeline takes them: categories by name, and dates as timestamps."""
+    return pd.DataFrame(
+        {
+            feature.name: _texts(rows.texts[at], feature, categorical)
+            if feature.kind == "text"
+            else _column(feature, rows.values[:, at], categorical)
+            for at, feature in enumerate(schema.features)
+        }
+    )
+
+
+def _texts(texts: list[str], feature: Feature, categorical: bool) -> "pd.Series[Any]":
+    column = pd.Series(texts, dtype=object)
+    if categorical:
+        return column.astype("category")
+    # pandas reads an empty cell as NaN, so that is what an imported pipeline was fitted on.
+    return column.where(column != "") if feature.optional else column
+
+
+def _column(feature: Feature, values: Matrix, categorical: bool) -> Any:
+    if feature.kind == "date":
+        return np.rint(values * 86400).astype("timedelta64[s]") + np.datetime64(0, "s")
+    if feature.kind == "category":
+        codes = np.nan_to_num(values, nan=-1).astype(np.int64)
+        names = pd.Index([*feature.categories, UNSEEN], dtype=object)
+        column = pd.Series(pd.Categorical.from_codes(codes, names))
+        return column if categorical else column.astype(object)
+    if feature.kind == "boolean" and not categorical and not np.isnan(values).any():
+        return values.astype(bool)
+    return values
+
+
+def from_frame(validator: Validator, frame: pd.DataFrame) -> Rows:
+    """Validate a DataFrame's rows. NaN and NaT mean null."""
+    columns = Columns.named(validator.schema, [str(name) for name in frame.columns])
+    if None not in columns.places:
+        used = frame.iloc[:, [place for place in columns.places if place is not None]]
+        if all(dtype.kind in "iuf" for dtype in used.dtypes):
+            return validator.matrix(used.to_numpy(np.float64, na_value=np.nan))
+    cells = [_cells(column) for _, column in frame.items()]
+    return columns.validate(validator, list(zip(*cells, strict=True)))
+
+
+def _cells(column: "pd.Series[Any]") -> list[Any]:
+    if column.dtype.kind == "M":
+        column = column.astype(str).where(column.notna())
+    return column.to_numpy(object, na_value=None).tolist()  # type: ignore[no-any-return]

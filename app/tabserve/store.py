@@ -1,0 +1,143 @@
+"""The models folder: `<name>/<version>/` bundles, and a pointer to each name's current one."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tabserve.errors import NotFoundError, TabserveError, listed, quoted
+
+DEFAULT_FOLDER = Path("models")
+POINTER = "current"
+NAME = re.compile(r"\w[\w.-]{0,63}")
+VERSION = re.compile(r"[1-9][0-9]{0,8}")
+
+
+def search_path(models: Path | None) -> list[Path]:
+    """The folders to read, the first winning by name."""
+    if models is not None:
+        return [models]
+    package = Path(__file__).parent
+    # A wheel carries the built-in bundles; a checkout keeps them in its own models folder.
+    installed = package / "builtin"
+    return [DEFAULT_FOLDER, installed if installed.is_dir() else package.parents[1] / "models"]
+
+
+def checked_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise TabserveError(
+            f"{quoted(name)} cannot name a model. Use up to 64 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit."
+        )
+    return name
+
+
+def _children(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def versions(model: Path) -> list[str]:
+    return sorted(filter(VERSION.fullmatch, _children(model)), key=int)
+
+
+def find_models(folders: Sequence[Path]) -> dict[str, Path]:
+    found = {
+        name: folder / name
+        for folder in reversed(folders)
+        for name in _children(folder)
+        if NAME.fullmatch(name) and versions(folder / name)
+    }
+    return dict(sorted(found.items()))
+
+
+def unknown_model(name: str, known: Mapping[str, object]) -> NotFoundError:
+    return NotFoundError(f"There is no model {quoted(name)}. The models are: {listed(known)}.")
+
+
+def find_model(folders: Sequence[Path], name: str) -> Path:
+    models = find_models(folders)
+    if name not in models:
+        raise unknown_model(name, models)
+    return models[name]
+
+
+def history(model: Path) -> list[str]:
+    """The current version, then those that were current before it, latest first."""
+    try:
+        pointed = (model / POINTER).read_text("ascii", errors="replace").split()
+    except OSError:
+        pointed = []
+    return list(filter(VERSION.fullmatch, pointed)) or versions(model)[:1]
+
+
+def find_bundle(model: Path, version: str | None = None) -> Path:
+    stored = versions(model)
+    version = next(iter(history(model)), "") if version is None else version
+    if version not in stored:
+        raise NotFoundError(
+            f"Model {model.name!r} has no version {quoted(version)}. "
+            f"Its versions are: {listed(stored)}."
+        )
+    return model / version
+
+
+@contextmanager
+def locked(model: Path) -> Iterator[None]:
+    """Keep other writers out of one model's folder. The lock dies with its process."""
+    from filelock import FileLock
+
+    model.mkdir(parents=True, exist_ok=True)
+    with FileLock(model / ".lock"):
+        yield
+
+
+@contextmanager
+def staged(model: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
+    """Write a bundle where no reader looks. Hold the lock: this clears a dead writer's leavings."""
+    staging = model / ".staging"
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        staging.mkdir()
+        for name, content in files.items():
+            _write(staging / name, content)
+        _sync(staging)
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def add_version(model: Path, staging: Path) -> str:
+    """Publish a staged bundle, in one rename, under a number that was never current before."""
+    version = str(max(map(int, [*versions(model), *history(model)]), default=0) + 1)
+    staging.rename(model / version)
+    _sync(model)
+    return version
+
+
+def set_current(model: Path, version: str) -> None:
+    earlier = [other for other in history(model) if other != version]
+    pending = model / f".{POINTER}"
+    _write(pending, "".join(f"{line}\n" for line in [version, *earlier]).encode())
+    pending.replace(model / POINTER)
+    _sync(model)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
