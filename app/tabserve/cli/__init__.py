@@ -1,0 +1,25 @@
+"""The `tabserve` command. Each command imports what it needs only when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tabserve.errors import TabserveError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    from tabserve.cli.commands import app
+    from tabserve.cli.terminal import say
+
+    # Stopping by signal then tidies up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="tabserve")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (TabserveError, OSError) as error:
+        for line in f"Error: {error}".splitlines():
+            say(line)
+        sys.exit(1)

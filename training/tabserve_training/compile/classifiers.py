@@ -1,0 +1,210 @@
+"""The table of classifiers, and the ones that are made of other classifiers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble, linear_model, model_selection, multiclass, naive_bayes, svm, tree
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+
+from tabserve.engine.algebra import Linear
+from tabserve.engine.compose import Average, Join, chain
+from tabserve.engine.links import Apply, Curve, Normalise, Softmax
+from tabserve.engine.pairwise import Votes
+from tabserve.engine.step import Step
+from tabserve_training.compile import models, trees
+from tabserve_training.compile.columns import (
+    Column,
+    Source,
+    UnsupportedError,
+    is_numeric,
+    materialise,
+)
+from tabserve_training.compile.transformers import is_pipeline, transform
+from tabserve_training.estimators.bayes_net import BayesNet
+from tabserve_training.estimators.choice import ConditionalLogit
+from tabserve_training.estimators.gradient_ascent import GradientAscent
+from tabserve_training.estimators.wrappers import Balanced, OwnLabels, Tempered
+
+Extractor = Callable[[Any, list[Column]], Step]
+
+THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How to compile a classifier's `predict_proba` and its `decision_function`."""
+
+    probabilities: Extractor | None = None
+    decision: Extractor | None = None
+
+
+def inner(model: Any) -> Any | None:
+    """The fitted model that a search or a freeze merely holds."""
+    if isinstance(model, BaseSearchCV):
+        return model.best_estimator_
+    return model.estimator if isinstance(model, FrozenEstimator) else None
+
+
+def unwrap(model: Any, columns: list[Column]) -> tuple[Any, list[Column]]:
+    """The classifier at the end of any searches and pipelines, with the columns that reach it."""
+    if (held := inner(model)) is not None:
+        return unwrap(held, columns)
+    if not is_pipeline(model):
+        return model, columns
+    for _, step in model.steps[:-1]:
+        columns = transform(step, columns)
+    return unwrap(model.steps[-1][1], columns)
+
+
+def _extract(model: Any, columns: list[Column], output: str) -> Step:
+    model, columns = unwrap(model, columns)
+    extractor: Extractor | None = getattr(CLASSIFIERS.get(type(model), Entry()), output)
+    if extractor is None:
+        raise UnsupportedError(f"the step {type(model).__name__}")
+    return extractor(model, columns)
+
+
+def probabilities(model: Any, columns: list[Column]) -> Step:
+    return _extract(model, columns, "probabilities")
+
+
+def decision(model: Any, columns: list[Column]) -> Step:
+    return _extract(model, columns, "decision")
+
+
+def _second_class(model: Any, columns: list[Column]) -> Step:
+    return chain(probabilities(model, columns), Linear(np.array([[0.0, 1.0]]), np.zeros(1)))
+
+
+def _side_by_side(members: Sequence[Any], columns: list[Column], each: Extractor) -> Step:
+    """One output per member. Linear members become one matrix, and share their inputs."""
+    if not all(map(is_numeric, columns)):
+        return Join(tuple(each(member, columns) for member in members))
+    shared = Source(None, len(columns)).columns()
+    steps = [each(member, shared) for member in members]
+    linear = [step for step in steps if isinstance(step, Linear)]
+    if len(linear) < len(steps):
+        return chain(materialise(columns), Join(tuple(steps)))
+    weights, bias = np.vstack([s.weights for s in linear]), np.concatenate([s.bias for s in linear])
+    return chain(materialise(columns), Linear(weights, bias))
+
+
+def _average(steps: Sequence[Step], weights: Any = None) -> Step:
+    shares = np.ones(len(steps)) if weights is None else np.asarray(weights, float)
+    return steps[0] if len(steps) == 1 else Average(tuple(steps), shares / shares.sum())
+
+
+def _voting(model: Any, columns: list[Column]) -> Step:
+    steps = [probabilities(member, columns) for member in model.estimators_]
+    return _average(steps, model._weights_not_none)
+
+
+def _one_vs_rest(model: Any, columns: list[Column]) -> Step:
+    if all(type(member) is linear_model.LogisticRegression for member in model.estimators_):
+        return chain(_one_vs_rest_decision(model, columns), Apply("sigmoid"), Normalise())
+    return chain(_side_by_side(model.estimators_, columns, _second_class), Normalise())
+
+
+def _one_vs_rest_decision(model: Any, columns: list[Column]) -> Step:
+    return _side_by_side(model.estimators_, columns, decision)
+
+
+def _one_vs_one(model: Any, columns: list[Column]) -> Step:
+    margins, classes = _side_by_side(model.estimators_, columns, decision), len(model.classes_)
+    votes = chain(margins, Votes(classes, break_ties=True))
+    return votes if classes > 2 else chain(votes, Linear(np.array([[0.0, 1.0]]), np.zeros(1)))
+
+
+def _calibrated(model: Any, columns: list[Column]) -> Step:
+    return _average([_calibration(each, columns) for each in model.calibrated_classifiers_])
+
+
+def _calibration(fold: Any, columns: list[Column]) -> Step:
+    model, calibrators, binary = fold.estimator, fold.calibrators, len(fold.classes) == 2
+    if len(model.classes_) != len(fold.classes):
+        raise UnsupportedError("a calibration fold that never saw one of the classes")
+    has_margins = hasattr(model, "decision_function")
+    if fold.method == "temperature":
+        power = float(calibrators[0].beta_)
+        if has_margins:
+            return chain(decision(model, columns), Softmax(power * (1 + binary)))
+        return chain(probabilities(model, columns), Normalise(1e-12, power))
+    scores = (decision if has_margins else _second_class if binary else probabilities)(
+        model, columns
+    )
+    if fold.method == "sigmoid":
+        logits = models.affine(
+            [-each.a_ for each in calibrators], [-each.b_ for each in calibrators]
+        )
+        return chain(scores, logits, *([Softmax()] if binary else [Apply("sigmoid"), Normalise()]))
+    curves = [
+        Curve(at, models.dense(each.X_thresholds_), models.dense(each.y_thresholds_))
+        for at, each in enumerate(calibrators)
+    ]
+    return chain(scores, Join(tuple(curves)), Normalise())
+
+
+def _tempered(model: Tempered, columns: list[Column]) -> Step:
+    return chain(probabilities(model.estimator_, columns), Normalise(model.floor, model.power))
+
+
+def _balanced(model: Balanced, columns: list[Column]) -> Step:
+    weighting = models.affine(model.factors_, np.zeros(len(model.factors_)))
+    return chain(probabilities(model.estimator_, columns), weighting, Normalise())
+
+
+def _softmax_of(scores: Extractor) -> Entry:
+    def extract(model: Any, columns: list[Column]) -> Step:
+        # The exponential loss works in half log-odds.
+        sharpness = 2.0 if getattr(model, "loss", None) == "exponential" else 1.0
+        return chain(scores(model, columns), Softmax(sharpness))
+
+    return Entry(extract, scores)
+
+
+_HELD = Entry(
+    lambda model, columns: probabilities(getattr(model, "estimator_", model.estimator), columns),
+    lambda model, columns: decision(getattr(model, "estimator_", model.estimator), columns),
+)
+_MARGINS = Entry(decision=models.coefficients)
+_SVM = Entry(models.svm_platt, models.svm_decision)
+
+CLASSIFIERS: dict[type, Entry] = {
+    linear_model.LogisticRegression: _softmax_of(models.coefficients),
+    linear_model.LogisticRegressionCV: _softmax_of(models.coefficients),
+    LinearDiscriminantAnalysis: _softmax_of(models.coefficients),
+    linear_model.SGDClassifier: Entry(models.one_vs_rest_link, models.coefficients),
+    GradientAscent: Entry(models.one_vs_rest_link),
+    linear_model.RidgeClassifier: _MARGINS,
+    linear_model.Perceptron: _MARGINS,
+    svm.LinearSVC: _MARGINS,
+    svm.SVC: _SVM,
+    svm.NuSVC: _SVM,
+    naive_bayes.GaussianNB: Entry(models.gaussian_bayes),
+    naive_bayes.MultinomialNB: Entry(models.multinomial_bayes),
+    KNeighborsClassifier: Entry(models.neighbours),
+    MLPClassifier: Entry(models.network),
+    BayesNet: Entry(models.bayes_net),
+    ConditionalLogit: Entry(models.conditional_logit),
+    tree.DecisionTreeClassifier: Entry(trees.forest),
+    tree.ExtraTreeClassifier: Entry(trees.forest),
+    ensemble.RandomForestClassifier: Entry(trees.forest),
+    ensemble.ExtraTreesClassifier: Entry(trees.forest),
+    ensemble.GradientBoostingClassifier: _softmax_of(trees.gradient_boosting),
+    ensemble.HistGradientBoostingClassifier: _softmax_of(trees.histogram_boosting),
+    ensemble.VotingClassifier: Entry(_voting),
+    multiclass.OneVsRestClassifier: Entry(_one_vs_rest, _one_vs_rest_decision),
+    multiclass.OneVsOneClassifier: Entry(decision=_one_vs_one),
+    CalibratedClassifierCV: Entry(_calibrated),
+    Tempered: Entry(_tempered),
+    Balanced: Entry(_balanced),
+    OwnLabels: _HELD,
+    **dict.fromkeys(THRESHOLDS, _HELD),
+}

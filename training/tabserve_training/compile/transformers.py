@@ -1,0 +1,268 @@
+"""What each transformer does to its columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import compose, decomposition, impute, pipeline, preprocessing
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectorMixin
+
+from tabserve.cells import LARGEST
+from tabserve.engine.algebra import Calendar, Linear, Power, Products, Ratios
+from tabserve.engine.compose import chain
+from tabserve.engine.links import Apply
+from tabserve_training.compile import encoders
+from tabserve_training.compile.columns import (
+    Column,
+    Lookup,
+    Text,
+    UnsupportedError,
+    derived,
+    filled,
+    matched,
+    missing_flags,
+    scaled,
+)
+from tabserve_training.estimators.prepare import Prepare
+
+FUNCTIONS = (np.log, np.log1p, np.sqrt, np.square, np.absolute, np.tanh)
+
+
+def transform(transformer: Any, columns: list[Column]) -> list[Column]:
+    # A sampler acts only while fitting.
+    if transformer in (None, "passthrough") or (
+        hasattr(transformer, "fit_resample") and not hasattr(transformer, "steps")
+    ):
+        return columns
+    if is_pipeline(transformer):
+        for _, step in transformer.steps:
+            columns = transform(step, columns)
+        return columns
+    if isinstance(transformer, SelectorMixin) and type(transformer).__module__.startswith(
+        "sklearn."
+    ):
+        if not any(isinstance(column, Text) for column in columns):
+            return [columns[at] for at in transformer.get_support(indices=True)]
+    # The lookup is by exact type, because a subclass may do anything.
+    extractor = TRANSFORMERS.get(type(transformer))
+    if extractor is None:
+        raise UnsupportedError(f"the step {type(transformer).__name__}")
+    return extractor(transformer, columns)
+
+
+def is_pipeline(estimator: Any) -> bool:
+    own = type(estimator).__module__.startswith(("sklearn.", "imblearn."))
+    return own and isinstance(estimator, pipeline.Pipeline)
+
+
+def branches(transformer: Any) -> list[tuple[str, Any, list[int]]]:
+    """A ColumnTransformer's working branches, with the places of the columns that each reads."""
+    places = transformer._transformer_to_input_indices
+    return [
+        (name, branch, list(places[name]))
+        for name, branch, _ in transformer.transformers_
+        if branch != "drop" and len(places[name])
+    ]
+
+
+def _weighted(union: Any, name: str, columns: list[Column]) -> list[Column]:
+    weight = (union.transformer_weights or {}).get(name)
+    return columns if weight is None else scaled(columns, 0, 1, weight, 0)
+
+
+def _column_transformer(union: Any, columns: list[Column]) -> list[Column]:
+    return [
+        column
+        for name, branch, places in branches(union)
+        for column in _weighted(union, name, transform(branch, [columns[at] for at in places]))
+    ]
+
+
+def _feature_union(union: Any, columns: list[Column]) -> list[Column]:
+    return [
+        column
+        for name, branch in union.transformer_list
+        if branch != "drop"
+        for column in _weighted(union, name, transform(branch, columns))
+    ]
+
+
+def _flags(indicator: Any, columns: list[Column]) -> list[Column]:
+    chosen = [columns[at] for at in indicator.features_]
+    if pd.isna(indicator.missing_values):
+        return missing_flags(chosen)
+    marker = indicator.missing_values
+    lookups = matched(chosen, [[marker]] * len(chosen))
+    return [replace(each, values=1.0 * (each.values == marker)) for each in lookups]
+
+
+def _replaced(column: Column, marker: Any, fill: Any) -> Column:
+    if isinstance(column, Lookup):
+        return replace(
+            column, values=np.where(column.values == marker, fill, column.values.astype(object))
+        )
+    [lookup] = matched([column], [[marker]])
+    flag = replace(lookup, values=1.0 * (lookup.values == marker))
+    return derived(Linear(np.array([[1.0, fill - marker]]), np.zeros(1)), [column, flag])[0]
+
+
+def _simple_imputer(imputer: Any, columns: list[Column]) -> list[Column]:
+    kept = np.flatnonzero(~pd.isna(imputer.statistics_))
+    fills, chosen = imputer.statistics_[kept], [columns[at] for at in kept]
+    if pd.isna(imputer.missing_values):
+        result = filled(chosen, fills)
+    else:
+        result = [
+            _replaced(c, imputer.missing_values, fill)
+            for c, fill in zip(chosen, fills, strict=True)
+        ]
+    return result + (_flags(imputer.indicator_, columns) if imputer.add_indicator else [])
+
+
+def _standard(scaler: Any, columns: list[Column]) -> list[Column]:
+    shift, divisor = (
+        scaler.mean_ if scaler.with_mean else 0,
+        scaler.scale_ if scaler.with_std else 1,
+    )
+    return scaled(columns, shift, divisor, 1, 0)
+
+
+def _robust(scaler: Any, columns: list[Column]) -> list[Column]:
+    shift = scaler.center_ if scaler.with_centering else 0
+    return scaled(columns, shift, scaler.scale_ if scaler.with_scaling else 1, 1, 0)
+
+
+def _clipped(columns: list[Column], low: float, high: float) -> list[Column]:
+    inside = derived(Apply("unit"), scaled(columns, low, high - low, 1, 0))
+    return scaled(inside, 0, 1, high - low, low)
+
+
+def _min_max(scaler: Any, columns: list[Column]) -> list[Column]:
+    result = scaled(columns, 0, 1, scaler.scale_, scaler.min_)
+    return _clipped(result, *scaler.feature_range) if scaler.clip else result
+
+
+def _max_abs(scaler: Any, columns: list[Column]) -> list[Column]:
+    result = scaled(columns, 0, scaler.scale_, 1, 0)
+    return _clipped(result, -1, 1) if scaler.clip else result
+
+
+def _normalizer(scaler: Any, columns: list[Column]) -> list[Column]:
+    total = Linear(np.ones((1, len(columns))), np.zeros(1))
+    norms = {
+        "l1": chain(Apply("absolute"), total),
+        "l2": chain(Apply("square"), total, Apply("sqrt")),
+    }
+    if scaler.norm not in norms:
+        raise UnsupportedError(f"the step Normalizer(norm={scaler.norm!r})")
+    pairs = np.array([(at, len(columns)) for at in range(len(columns))])
+    shares = derived(Ratios(pairs, LARGEST), columns + derived(norms[scaler.norm], columns))
+    return filled(shares, [0.0] * len(columns))
+
+
+def _power(scaler: Any, columns: list[Column]) -> list[Column]:
+    result = derived(Power(np.asarray(scaler.lambdas_, float), scaler.method == "box-cox"), columns)
+    return _standard(scaler._scaler, result) if scaler.standardize else result
+
+
+def _projection(columns: list[Column], centre: Any, components: Any) -> list[Column]:
+    step = Linear(np.array(components, float, order="C"), np.zeros(len(components)))
+    return derived(step, scaled(columns, centre, 1, 1, 0))
+
+
+def _pca(pca: Any, columns: list[Column]) -> list[Column]:
+    result = _projection(columns, pca.mean_, pca.components_)
+    spread = np.maximum(np.sqrt(pca.explained_variance_), np.finfo(float).eps)
+    return scaled(result, 0, spread, 1, 0) if pca.whiten else result
+
+
+def _lda(lda: Any, columns: list[Column]) -> list[Column]:
+    centre = lda.xbar_ if lda.solver == "svd" else 0
+    return _projection(columns, centre, lda.scalings_.T[: lda._max_components])
+
+
+def _polynomial(expansion: Any, columns: list[Column]) -> list[Column]:
+    powers = expansion.powers_
+    factors = np.full((len(powers), max(1, powers.sum(axis=1).max())), -1)
+    for term, exponents in enumerate(powers):
+        # scikit-learn multiplies from the last factor to the first.
+        factors[term, : exponents.sum()] = np.repeat(np.arange(len(exponents)), exponents)[::-1]
+    return derived(Products(factors), columns)
+
+
+def _function(transformer: Any, columns: list[Column]) -> list[Column]:
+    if transformer.func is None:
+        return columns
+    if transformer.func not in FUNCTIONS or transformer.kw_args:
+        name = getattr(transformer.func, "__name__", transformer.func)
+        raise UnsupportedError(f"the step FunctionTransformer({name})")
+    return derived(Apply(transformer.func.__name__), columns)
+
+
+def _word_counts(vectorizer: Any, columns: list[Column]) -> list[Column]:
+    # The other options only shape the vocabulary, which is taken as it was fitted.
+    usual, given = CountVectorizer().get_params(), vectorizer.get_params()
+    for option in [
+        "analyzer",
+        "binary",
+        "ngram_range",
+        "preprocessor",
+        "strip_accents",
+        "token_pattern",
+        "tokenizer",
+    ]:
+        if given[option] != usual[option]:
+            raise UnsupportedError(f"the step CountVectorizer({option}={given[option]!r})")
+    if not isinstance(text := columns[0], Text):
+        raise UnsupportedError("the step CountVectorizer on a column that is not text")
+    words = tuple(vectorizer.get_feature_names_out())
+    return [replace(text, vocabulary=words, lowercase=vectorizer.lowercase)]
+
+
+def _prepare(prepare: Prepare, columns: list[Column]) -> list[Column]:
+    named = dict(zip(prepare.feature_names_in_, columns, strict=True))
+    result = [
+        replace(column, values=prepare.codes(name, column.values))
+        if isinstance(column, Lookup)
+        else column
+        for name, column in named.items()
+    ]
+    for name in prepare.dates:
+        result += derived(Calendar(0), [named[name]])
+    if prepare.ratios:
+        used = list(dict.fromkeys(name for pair in prepare.ratios for name in pair))
+        numbers = [name for name, column in named.items() if not isinstance(column, Lookup | Text)]
+        used = numbers if len(numbers) == len(named) else used  # All of them need no copying.
+        pairs = np.array([[used.index(name) for name in pair] for pair in prepare.ratios])
+        result += derived(Ratios(pairs, LARGEST), [named[name] for name in used])
+    return result
+
+
+TRANSFORMERS: dict[type, Callable[[Any, list[Column]], list[Column]]] = {
+    compose.ColumnTransformer: _column_transformer,
+    pipeline.FeatureUnion: _feature_union,
+    impute.SimpleImputer: _simple_imputer,
+    impute.MissingIndicator: _flags,
+    preprocessing.StandardScaler: _standard,
+    preprocessing.RobustScaler: _robust,
+    preprocessing.MinMaxScaler: _min_max,
+    preprocessing.MaxAbsScaler: _max_abs,
+    preprocessing.Normalizer: _normalizer,
+    preprocessing.PowerTransformer: _power,
+    preprocessing.OneHotEncoder: encoders.one_hot,
+    preprocessing.OrdinalEncoder: encoders.ordinal,
+    preprocessing.TargetEncoder: encoders.target,
+    preprocessing.KBinsDiscretizer: encoders.bins,
+    preprocessing.Binarizer: encoders.binarizer,
+    preprocessing.PolynomialFeatures: _polynomial,
+    preprocessing.FunctionTransformer: _function,
+    decomposition.PCA: _pca,
+    decomposition.TruncatedSVD: lambda svd, columns: _projection(columns, 0, svd.components_),
+    LinearDiscriminantAnalysis: _lda,
+    CountVectorizer: _word_counts,
+    Prepare: _prepare,
+}

@@ -1,0 +1,1 @@
+"""From a table of text cells to typed, labelled rows."""

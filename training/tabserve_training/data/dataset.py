@@ -1,0 +1,247 @@
+"""A recipe's table, understood: a schema, valid rows, their labels, and what was decided."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tabserve.cells import LARGEST, CellError, CellParser, as_text
+from tabserve.errors import TableError, TabserveError, listed
+from tabserve.frames import to_frame
+from tabserve.rows import Indices, Matrix, Rows
+from tabserve.schema import Feature, Label, Schema
+from tabserve_training.data.kinds import Decision, decide
+from tabserve_training.data.leaks import refuse_leak
+from tabserve_training.data.long import widen
+from tabserve_training.data.raw import RawTable, at_lines, read_raw
+from tabserve_training.data.summary import described
+from tabserve_training.data.target import Target, read_target
+from tabserve_training.estimators.choice import attribute_columns
+from tabserve_training.recipe import ColumnSettings, Recipe
+
+Say = Callable[[str], None]
+
+MIN_ROWS = 10
+FEW_ROWS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    recipe: Recipe
+    """The recipe, with columns under their exact names and each decision written down."""
+    schema: Schema
+    rows: Rows
+    labels: tuple[Label, ...]
+    label_codes: dict[str, Label]
+    actual: Indices
+    related: Indices | None
+    """Each row's value of the group column."""
+    times: Matrix | None
+    decisions: list[Decision]
+    sha256: str
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return to_frame(self.schema, self.rows)
+
+    @property
+    def y(self) -> NDArray[Any]:
+        return np.array(self.labels)[self.actual]
+
+    def take(self, rows: Indices) -> "Dataset":
+        related = None if self.related is None else self.related[rows]
+        times = None if self.times is None else self.times[rows]
+        taken = self.rows.take(rows)
+        return replace(self, rows=taken, actual=self.actual[rows], related=related, times=times)
+
+
+def load_dataset(recipe: Recipe, say: Say) -> Dataset:
+    expected = [recipe.target, recipe.group, recipe.time, *recipe.drop, *recipe.columns]
+    names = [name for name in expected if isinstance(name, str) and not name.isdigit()]
+    table, notes = read_raw(recipe.table_path, recipe.read, names)
+    for note in notes:
+        say(note)
+    if recipe.long:
+        table, recipe = widen(table, recipe, recipe.long)
+    recipe = _with_exact_names(recipe, table)
+    table, target = _labelled(table, recipe, say)
+    decisions = _decide_all(table, recipe)
+    features = _offered([each.feature for each in decisions if each.feature], recipe, target.labels)
+    if not features:
+        reasons = "; ".join(f"{d.column!r}: {d.detail}" for d in decisions if d.role == "set aside")
+        raise TableError(f"No column is left to learn from ({reasons}). Use --keep to keep one.")
+    schema = _schema(features, table, recipe, target.labels)
+    rows = typed_rows(table, schema)
+    usable = _usable_rows(rows, table, recipe, say)
+    dataset = Dataset(
+        recipe=_with_decisions(recipe, decisions),
+        schema=described(schema, rows.take(usable)),
+        rows=rows,
+        labels=target.labels,
+        label_codes=target.codes,
+        actual=target.indices,
+        related=None if recipe.group is None else table.columns[str(recipe.group)].codes,
+        times=None if recipe.time is None else _times(table, recipe),
+        decisions=decisions,
+        sha256=table.sha256,
+    ).take(usable)
+    _check_classes(dataset, table.lines[usable], say)
+    for feature, values in zip(features, dataset.rows.values.T, strict=True):
+        if feature.name not in recipe.keep:
+            refuse_leak(feature, values, dataset.actual, str(recipe.target))
+    return dataset
+
+
+def typed_rows(table: RawTable, schema: Schema) -> Rows:
+    """Parse each distinct cell as a CSV request would, so every training row passes its schema."""
+    rows = Rows(np.zeros((len(table.lines), len(schema.features))), {}, {})
+    for at, feature in enumerate(schema.features):
+        column, parse = table.columns[feature.name], CellParser(feature, table.decimal, True)
+        parsed = []
+        for code, value in enumerate(column.values):
+            try:
+                parsed.append(cell := parse(value))
+                if cell in (LARGEST, -LARGEST):
+                    raise CellError("too_large", f"Training takes numbers below {LARGEST:g}.")
+            except CellError as error:
+                lines = at_lines(table.lines[column.codes == code])
+                raise TableError(f"Column {feature.name!r}, {lines}: {error}") from None
+        if feature.kind == "text":
+            rows.texts[at] = np.array(parsed, object)[column.codes].tolist()
+        else:
+            rows.values[:, at] = np.array(parsed)[column.codes]
+    return rows
+
+
+def _with_exact_names(recipe: Recipe, table: RawTable) -> Recipe:
+    single = {key: getattr(recipe, key) for key in ("target", "group", "time", "unseen")}
+    return recipe.model_copy(
+        update={
+            **{key: table.find(name) for key, name in single.items() if name is not None},
+            "drop": tuple(map(table.find, recipe.drop)),
+            "keep": tuple(map(table.find, recipe.keep)),
+            "columns": {table.find(name): each for name, each in recipe.columns.items()},
+            "ratios": tuple((table.find(top), table.find(bottom)) for top, bottom in recipe.ratios),
+        }
+    )
+
+
+def _labelled(table: RawTable, recipe: Recipe, say: Say) -> tuple[RawTable, Target]:
+    name = str(recipe.target)
+    forced = recipe.columns.get(name, ColumnSettings()).kind == "category"
+    target = read_target(name, table.columns[name], table.decimal, recipe.labels, forced)
+    if len(lines := table.lines[target.indices < 0]):
+        say(f"Left out {len(lines):,} rows with no label, on {at_lines(lines)}.")
+        labelled = np.flatnonzero(target.indices >= 0)
+        return table.take(labelled), replace(target, indices=target.indices[labelled])
+    return table, target
+
+
+def _decide_all(table: RawTable, recipe: Recipe) -> list[Decision]:
+    decisions = []
+    roles = {recipe.time: "orders the folds", recipe.group: "groups the folds"}
+    for name in table.columns:
+        settings = recipe.columns.get(name, ColumnSettings())
+        if name == recipe.target:
+            decisions.append(Decision(name, "target"))
+        elif name in recipe.drop:
+            decisions.append(Decision(name, "set aside", "the recipe drops it"))
+        elif name in roles and name not in recipe.keep:
+            decisions.append(Decision(name, "set aside", f"it {roles[name]}"))
+        else:
+            decisions.append(decide(table, name, settings, kept=name in recipe.keep))
+    # Free text is used where it is asked for, or where there is nothing else.
+    if recipe.estimator == "multinomial-nb" or {d.role for d in decisions if d.feature} == {"text"}:
+        return decisions
+    asked = {*recipe.keep, *(name for name, each in recipe.columns.items() if each.kind == "text")}
+    return [
+        Decision(each.column, "set aside", "it is free text")
+        if each.role == "text" and each.column not in asked
+        else each
+        for each in decisions
+    ]
+
+
+def _attributes(features: list[Feature], recipe: Recipe, labels: tuple[Label, ...]) -> list[str]:
+    if recipe.estimator != "choice":
+        return []
+    grouped = attribute_columns(features, labels)
+    return [name for names in grouped.values() for name in names.values()]
+
+
+def _offered(features: list[Feature], recipe: Recipe, labels: tuple[Label, ...]) -> list[Feature]:
+    """In a choice model, any alternative may be left out of a request."""
+    attributes = _attributes(features, recipe, labels)
+    return [f.model_copy(update={"optional": f.optional or f.name in attributes}) for f in features]
+
+
+def _schema(
+    features: list[Feature], table: RawTable, recipe: Recipe, labels: tuple[Label, ...]
+) -> Schema:
+    numbers = {feature.name for feature in features if feature.kind == "number"}
+    encoded = [name for name, each in recipe.columns.items() if each.encode]
+    used = {feature.name for feature in features}
+    if (
+        wrong := {*(name for pair in recipe.ratios for name in pair), *used.intersection(encoded)}
+        - numbers
+    ):
+        raise TabserveError(f"`ratios` and `encode` need number features, unlike {listed(wrong)}.")
+    if recipe.unseen is not None and recipe.unseen not in used:
+        raise TabserveError(f"`unseen` needs a feature, unlike {recipe.unseen!r}.")
+    return Schema(
+        features=tuple(features),
+        columns=tuple(table.columns),
+        target=str(recipe.target),
+        one_of=tuple(_attributes(features, recipe, labels)),
+    )
+
+
+def _usable_rows(rows: Rows, table: RawTable, recipe: Recipe, say: Say) -> Indices:
+    blank = np.isnan(rows.values)
+    for at, texts in rows.texts.items():
+        blank[:, at] = [not text for text in texts]
+    unusable = blank.any(axis=1) if recipe.complete_rows else blank.all(axis=1)
+    if unusable.any():
+        lack = "a missing value" if recipe.complete_rows else "no values"
+        say(f"Left out {unusable.sum():,} rows with {lack}, on {at_lines(table.lines[unusable])}.")
+    if np.sum(~unusable) < MIN_ROWS:
+        raise TableError(f"Training needs {MIN_ROWS} or more rows, and has {np.sum(~unusable)}.")
+    return np.flatnonzero(~unusable)
+
+
+def _times(table: RawTable, recipe: Recipe) -> Matrix:
+    name = str(recipe.time)
+    feature = decide(table, name, recipe.columns.get(name, ColumnSettings()), kept=True).feature
+    if feature is None or feature.kind not in ("date", "number") or feature.optional:
+        raise TableError(f"The time column {name!r} needs a date or a number in every row.")
+    return typed_rows(table, Schema(features=(feature,), columns=())).values[:, 0]
+
+
+def _check_classes(dataset: Dataset, lines: Indices, say: Say) -> None:
+    counts = np.bincount(dataset.actual, minlength=len(dataset.labels))
+    if not counts.all() or np.sum(counts > 1) < 2:
+        rare = listed(
+            label for label, count in zip(dataset.labels, counts, strict=True) if count < 2
+        )
+        raise TableError(f"There are too few usable rows of {rare} to learn from. Add more.")
+    for at in np.flatnonzero(counts < FEW_ROWS):
+        say(
+            f"The class {as_text(dataset.labels[at])!r} has only {counts[at]} rows, on "
+            f"{at_lines(lines[dataset.actual == at])}. It will rarely be predicted."
+        )
+
+
+def _with_decisions(recipe: Recipe, decisions: list[Decision]) -> Recipe:
+    columns = dict(recipe.columns)
+    for each in decisions:
+        if feature := each.feature:
+            decided = {"kind": feature.kind, "date_format": feature.date_format}
+            columns[each.column] = columns.get(each.column, ColumnSettings()).model_copy(
+                update=decided
+            )
+    drop = tuple(each.column for each in decisions if each.role == "set aside")
+    return recipe.model_copy(update={"columns": columns, "drop": drop})

@@ -1,0 +1,113 @@
+"""A whole table in memory, as columns of text."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tabserve.cells import Decimal, Spellings
+from tabserve.errors import TableError, TabserveError, TooLargeError, suggestion
+from tabserve.rows import Indices
+from tabserve.table.options import ReadOptions
+from tabserve.table.reader import open_table
+
+MAX_FILE_BYTES = 2**29
+MAX_CELLS = 50_000_000
+MAX_ROWS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class RawColumn:
+    """Each distinct cell once, so that the work of understanding a column is done once per value."""
+
+    values: list[str]
+    codes: Indices
+
+    @classmethod
+    def of(cls, cells: Sequence[str]) -> "RawColumn":
+        places: dict[str, int] = {}
+        codes = _encode(cells, places)
+        return cls(list(places), codes)
+
+    @property
+    def counts(self) -> Indices:
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    def cells(self) -> list[str]:
+        return np.array(self.values, object)[self.codes].tolist()  # type: ignore[no-any-return]
+
+    def take(self, rows: Indices) -> "RawColumn":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return RawColumn([self.values[at] for at in used], codes)
+
+
+@dataclass(frozen=True, eq=False)
+class RawTable:
+    columns: dict[str, RawColumn]
+    lines: Indices
+    decimal: Decimal | None
+    has_names: bool
+    sha256: str
+
+    def take(self, rows: Indices) -> "RawTable":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def find(self, wanted: str | int) -> str:
+        """A column by its name in any letter case, or by position: 1, 2, ..., `first` or `last`."""
+        names, text = tuple(self.columns), str(wanted)
+        if (at := Spellings(names).find(text)) is not None:
+            return names[at]
+        position = {"first": "1", "last": "-1"}.get(text, text)
+        if position.removeprefix("-").isdecimal() and 0 < abs(number := int(position)) <= len(
+            names
+        ):
+            return names[number - (number > 0)]
+        advice = "" if self.has_names else " No header was found: pass --header or --columns."
+        raise TabserveError(f"The table has no column {text!r}. {suggestion(text, names)}{advice}")
+
+
+def _encode(cells: Sequence[str], places: dict[str, int]) -> Indices:
+    for cell in dict.fromkeys(cells):
+        places.setdefault(cell, len(places))
+    return np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+
+
+def read_raw(
+    path: Path, options: ReadOptions, expected: Collection[str]
+) -> tuple[RawTable, tuple[str, ...]]:
+    """The table, and the reader's notes on it."""
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise TooLargeError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB. Use a sample.")
+    with open_table(path, options, expected) as table:
+        names, most_rows = table.names, min(MAX_ROWS, MAX_CELLS // table.width)
+        places: list[dict[str, int]] = [{} for _ in names]
+        codes: list[list[Indices]] = [[] for _ in names]
+        lines: list[int] = []
+        for block in table.blocks:
+            cells = block.cells().whole()
+            lines += cells.lines
+            if len(lines) > most_rows:
+                raise TooLargeError(
+                    f"The table is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
+                    "Use a sample."
+                )
+            for at, column in enumerate(zip(*cells.rows, strict=True)):
+                codes[at].append(_encode(column, places[at]))
+    if not lines:
+        raise TableError("The table has a header but no rows.")
+    columns, digest = {}, hashlib.sha256()
+    for name, distinct, parts in zip(names, places, codes, strict=True):
+        stripped = RawColumn.of([cell.strip() for cell in distinct])
+        column = columns[name] = RawColumn(stripped.values, stripped.codes[np.concatenate(parts)])
+        # The hash is of the cells, so that it does not depend on how the file was saved.
+        digest.update("\0".join([name, *column.values]).encode() + column.codes.tobytes())
+    raw = RawTable(columns, np.array(lines), table.decimal, bool(table.header), digest.hexdigest())
+    return raw, table.notes
+
+
+def at_lines(lines: Indices) -> str:
+    shown = ", ".join(map(str, lines[:8].tolist()))
+    return f"line{'s' * (len(lines) > 1)} {shown}{', ...' * (len(lines) > 8)}"

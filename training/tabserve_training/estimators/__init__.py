@@ -1,0 +1,1 @@
+"""The methods that a recipe can name, and the estimators that scikit-learn lacks."""

@@ -1,0 +1,77 @@
+"""The first stage of a pipeline: named categories and timestamps become numbers."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from tabserve.cells import LARGEST
+from tabserve.rows import Matrix
+
+DATE_PARTS = ("month", "weekday", "hour")
+MAX_LEVELS = 100
+
+
+def part_name(date: str, part: str) -> str:
+    return f"{date} \N{MIDDLE DOT} {part}"
+
+
+def ratio_name(pair: Sequence[str]) -> str:
+    return " \N{DIVISION SIGN} ".join(pair)
+
+
+class Prepare(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Codes the categories, turns dates into days, then appends the dates' parts and the ratios.
+
+    A category with under `min_rows` rows shares a code with the other rare ones, and so does one
+    that was never seen. A missing category has a code of its own.
+    """
+
+    def __init__(
+        self,
+        categories: Sequence[str] = (),
+        dates: Sequence[str] = (),
+        ratios: Sequence[tuple[str, str]] = (),
+        min_rows: int = 1,
+    ) -> None:
+        self.categories = categories
+        self.dates = dates
+        self.ratios = ratios
+        self.min_rows = min_rows
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        self.feature_names_in_ = X.columns.to_numpy(object)
+        self.levels_ = {}
+        for name in self.categories:
+            counts = X[name].value_counts()
+            common = (
+                counts[counts >= self.min_rows]
+                .sort_index()
+                .sort_values(ascending=False, kind="stable")
+            )
+            self.levels_[name] = pd.Index(sorted(common.index[:MAX_LEVELS]), dtype=object)
+        return self
+
+    def codes(self, name: str, values: Any) -> Matrix:
+        levels, column = self.levels_[name], pd.Categorical(values)
+        known = levels.get_indexer(column.categories)
+        by_code = np.append(np.where(known < 0, len(levels), known), len(levels) + 1)
+        return np.asarray(by_code[column.codes], np.float64)
+
+    def level_name(self, name: str, code: int) -> str:
+        return str([*self.levels_[name], "(rare)", "(missing)"][code])
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        columns: dict[str, Any] = {name: X[name] for name in self.feature_names_in_}
+        columns |= {name: self.codes(name, X[name]) for name in self.categories}
+        for name in self.dates:
+            moments = pd.to_datetime(X[name])
+            columns[name] = (moments - pd.Timestamp(0).as_unit("s")).dt.total_seconds() / 86400
+            for part in DATE_PARTS:
+                columns[part_name(name, part)] = getattr(moments.dt, part).astype(float)
+        for top, bottom in self.ratios:
+            ratio = X[top].astype(float) / X[bottom].astype(float)
+            columns[ratio_name((top, bottom))] = ratio.where(ratio.abs() <= LARGEST)
+        return pd.DataFrame(columns, index=X.index)

@@ -1,0 +1,101 @@
+"""Classifiers that wrap another."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.utils import get_tags
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from tabserve.rows import Matrix
+from tabserve_training.estimators.base import ProbabilisticClassifier
+
+
+def temper(probabilities: Matrix, floor: float, power: float) -> Matrix:
+    raised = (probabilities + floor) ** power
+    return np.asarray(raised / raised.sum(axis=1, keepdims=True))
+
+
+class Wrapper(ProbabilisticClassifier):
+    estimator: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+    @property
+    def classes_(self) -> NDArray[Any]:  # type: ignore[override]
+        return self.estimator_.classes_  # type: ignore[no-any-return]
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator_.n_features_in_  # type: ignore[no-any-return]
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return self.estimator_.feature_names_in_  # type: ignore[no-any-return]
+
+    def _inner(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return np.asarray(self.estimator_.predict_proba(X))
+
+
+class Tempered(Wrapper):
+    """Temperature scaling, with a `floor` that keeps a vote of zero from meaning "impossible"."""
+
+    def __init__(self, estimator: Any, floor: float = 0.0, power: float = 1.0) -> None:
+        self.estimator = estimator
+        self.floor = floor
+        self.power = power
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.estimator_ = clone(self.estimator).fit(X, y)
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:
+        return temper(self._inner(X), self.floor, self.power)
+
+
+class Balanced(Wrapper):
+    """Gives every class the same total weight.
+
+    An estimator that takes no weights has its probabilities divided by the classes' shares
+    instead, which for a vote of neighbours or a generative model is the same thing.
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.estimator_ = clone(self.estimator)
+        if has_fit_parameter(self.estimator_, "sample_weight"):
+            self.estimator_.fit(X, y, sample_weight=compute_sample_weight("balanced", np.ravel(y)))
+            self.factors_ = np.ones(len(self.classes_))
+        else:
+            self.estimator_.fit(X, y)
+            self.factors_ = 1 / np.unique(y, return_counts=True)[1]
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:
+        return temper(self._inner(X) * self.factors_, 0, 1)
+
+
+class OwnLabels(Wrapper):
+    """A fitted model's labels, with the probabilities of a calibration of it."""
+
+    def __init__(self, estimator: Any, calibrated: Any) -> None:
+        self.estimator = estimator
+        self.calibrated = calibrated
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.estimator_ = clone(self.calibrated).fit(X, y)
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:
+        return self._inner(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self.estimator.predict(X))

@@ -1,0 +1,1 @@
+"""Brings a model that was fitted elsewhere into a bundle."""

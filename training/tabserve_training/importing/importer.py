@@ -1,0 +1,165 @@
+"""One import, from a joblib file and a sample to the files of a bundle."""
+
+import io
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+
+from tabserve.engine.neighbours import Neighbours
+from tabserve.engine.program import Program
+from tabserve.engine.storage import NAMES, dump
+from tabserve.engine.support import Kernel
+from tabserve.errors import BundleError, TabserveError
+from tabserve.evaluation import label_indices
+from tabserve.manifest import DecisionRule
+from tabserve.pickled import Pickled, unpickle
+from tabserve.rows import Indices, Rows
+from tabserve.table.options import ReadOptions
+from tabserve.table_scoring import by_line
+from tabserve_training.compile.columns import UnsupportedError
+from tabserve_training.compile.program import compile_pipeline, verify
+from tabserve_training.data.dataset import Say
+from tabserve_training.data.kinds import Decision
+from tabserve_training.data.raw import read_raw
+from tabserve_training.estimators.wrappers import OwnLabels
+from tabserve_training.fitting import quietly
+from tabserve_training.honesty import HeldOut
+from tabserve_training.importing.schemas import learn_schema
+from tabserve_training.packaging import Draft
+from tabserve_training.report.content import Findings, coefficients
+
+SEEN = "Measured on the import's sample. Those rows may have been seen in training, so it may be optimistic."
+FROM_SAMPLE = (
+    "Its ranges, example and drift baseline come from a sample, not from its training set."
+)
+
+
+def import_model(
+    path: Path, sample: Path, read: ReadOptions, target: str | None, allow_pickle: bool, say: Say
+) -> Draft:
+    model = _load(path)
+    expected = [*map(str, getattr(model, "feature_names_in_", ())), *filter(None, [target])]
+    table, notes = read_raw(sample, read, expected)
+    for note in notes:
+        say(note)
+    target = target and table.find(target)
+    with quietly():
+        original, rows = learn_schema(model, table, target)
+        labels, actual = np.asarray(model.classes_).tolist(), None
+        if target:
+            with by_line(table.lines.tolist()):
+                actual = label_indices(table.columns[target].cells(), labels, {}, target)
+        if not hasattr(model, "predict_proba"):
+            original = _calibrated(original, rows, actual)
+            say("The model has no probabilities, so they were calibrated on the sample.")
+        tolerance = 1e-5 if _has_float32(model) else 1e-9
+        program = _compile(original, rows, tolerance, allow_pickle, say)
+        probabilities, scores = (program or original).run(rows)
+    steps, rule = str(dump(program, {})), None
+    if program and (program.scores or program.rule):
+        rule = DecisionRule(
+            description="The original model's own label, which may not be the most probable."
+        )
+    features = original.schema.features
+    return Draft(
+        original=original,
+        program=program,
+        rows=rows,
+        held_out=None
+        if actual is None
+        else HeldOut(actual, probabilities, scores.argmax(axis=1), None, SEEN),
+        details={"limits": [FROM_SAMPLE], "rule": rule, "tolerance": tolerance},
+        provenance={
+            "estimator": f"imported {type(model.steps[-1][1] if hasattr(model, 'steps') else model).__name__}",
+            "source": f"{path.name}, with the sample {sample.name}",
+            "data_sha256": table.sha256,
+            "coefficients": coefficients(model),
+            "contains_training_rows": any(
+                f"'step': '{NAMES[kind]}'" in steps for kind in (Kernel, Neighbours)
+            ),
+        },
+        findings=Findings([Decision(each.name, each.kind, feature=each) for each in features]),
+    )
+
+
+def _load(path: Path) -> Any:
+    try:
+        model = unpickle(path)
+    except BundleError as error:
+        raise TabserveError(f"{path} is refused: {error}.") from None
+    except OSError as error:
+        raise TabserveError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ImportError, AttributeError) as error:
+        raise TabserveError(
+            f"{path} needs code that cannot be imported: {error}. Install it or, for your own "
+            "class, define it in a module on PYTHONPATH and save the model again."
+        ) from None
+    except Exception as error:  # Unpickling other bytes can fail in any way.
+        raise TabserveError(f"{path} is not a joblib or pickle file ({error!r}).") from None
+    classes = getattr(model, "classes_", None)
+    if (
+        classes is None
+        or isinstance(classes, list)
+        or len(classes) < 2
+        or getattr(model, "multilabel_", False)
+    ):
+        raise TabserveError(
+            f"{path} holds a {type(model).__name__}, not a fitted classifier of one target."
+        )
+    return model
+
+
+def _has_float32(model: Any) -> bool:
+    """Whether any fitted parameter is in single precision, which limits how well it can be matched."""
+    found = []
+
+    class Finder(pickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if isinstance(part, np.ndarray) and part.dtype != object:
+                found.append(part.dtype == np.float32)
+                return 0
+            return None
+
+    Finder(io.BytesIO()).dump(model)
+    return any(found)
+
+
+def _calibrated(original: Pickled, rows: Rows, actual: Indices | None) -> Pickled:
+    model = original.pipeline
+    if actual is None or len(np.unique(actual)) < len(model.classes_):
+        raise TabserveError(
+            "The model has no probabilities. To calibrate some, pass --target, with a sample that "
+            "has rows of every class."
+        )
+    every = np.arange(len(actual))
+    calibration = CalibratedClassifierCV(FrozenEstimator(model), cv=[(every, every)], ensemble=True)
+    try:
+        fitted = OwnLabels(model, calibration).fit(original.inputs(rows), model.classes_[actual])
+    except (ValueError, AttributeError) as error:
+        raise TabserveError(
+            f"The model has no probabilities, and cannot be calibrated: {error}"
+        ) from None
+    return replace(original, pipeline=fitted)
+
+
+def _compile(
+    original: Pickled, rows: Rows, tolerance: float, allow_pickle: bool, say: Say
+) -> Program | None:
+    try:
+        program = compile_pipeline(original.pipeline, original.schema, own_labels=True)
+        difference = verify(program, original, rows, tolerance, labels=True)
+    except (UnsupportedError, BundleError) as error:
+        if not allow_pickle:
+            raise TabserveError(
+                f"The model cannot be compiled, because of {error}. It can be served through joblib "
+                "instead. A pickle runs code, so pass --allow-pickle here and to `tabserve serve`."
+            ) from None
+        say(f"Not compiled, because of {error}. Serve it with --allow-pickle.")
+        return None
+    say(f"Compiled. It differs from the original by at most {difference:.1g}.")
+    return program

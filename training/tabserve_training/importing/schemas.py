@@ -1,0 +1,111 @@
+"""An imported model's schema: from its encoders where they speak, and from a sample elsewhere."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tabserve.cells import Spellings, decimal_marks, fold
+from tabserve.errors import InvalidInputError, TableError, listed
+from tabserve.manifest import Feed
+from tabserve.pickled import Pickled
+from tabserve.rows import Rows
+from tabserve.schema import Feature, Schema
+from tabserve_training.data.dataset import typed_rows
+from tabserve_training.data.kinds import present_values
+from tabserve_training.data.raw import RawColumn, RawTable
+from tabserve_training.data.summary import described
+from tabserve_training.importing.tracing import Trace, used_columns
+
+
+def learn_schema(model: Any, table: RawTable, target: str | None) -> tuple[Pickled, Rows]:
+    """The model with its schema, and the sample's rows."""
+    names, feed, table = _fitted_columns(model, table, target)
+    trace = Trace()
+    trace.follow(model, list(range(len(names))))
+    used = used_columns(model, len(names))
+    if absent := [names[at] for at in used if names[at] not in table.columns]:
+        raise TableError(f"The sample lacks the columns {listed(absent)}, which the model needs.")
+    schema = Schema(
+        features=tuple(_feature(names[at], table.columns[names[at]], trace, at) for at in used),
+        columns=tuple(dict.fromkeys([*table.columns, *names])),
+        target=target,
+    )
+    rows = typed_rows(table, schema)
+    original = _working(model, schema, feed, rows)
+    features = [
+        feature.model_copy(update={"optional": feature.optional or _takes_null(original, rows, at)})
+        for at, feature in enumerate(schema.features)
+    ]
+    schema = described(schema.model_copy(update={"features": tuple(features)}), rows)
+    return Pickled(model, schema, original.feed), rows
+
+
+def _fitted_columns(
+    model: Any, table: RawTable, target: str | None
+) -> tuple[list[str], Feed, RawTable]:
+    """The names of the columns that the model was fitted on, and the table under those names."""
+    offered = [name for name in table.columns if name != target]
+    if (fitted := getattr(model, "feature_names_in_", None)) is not None:
+        names = tuple(map(str, fitted))
+        spellings = Spellings(names)
+        renamed = {n: names[at] for n in offered if (at := spellings.find(n)) is not None}
+        if not table.has_names and len(offered) == len(names):
+            renamed = dict(zip(offered, names, strict=True))
+        columns = {renamed.get(name, name): column for name, column in table.columns.items()}
+        return list(names), "frame", replace(table, columns=columns)
+    count = getattr(model, "n_features_in_", None)
+    if len(offered) != (count or 1):
+        raise TableError(
+            f"The model was fitted on {count or 1} unnamed columns, but the sample has "
+            f"{len(offered)}: {listed(offered)}. Give just those, in order, and name any label "
+            "column with --target."
+        )
+    return offered, "array" if count else "text", table
+
+
+def _feature(name: str, column: RawColumn, trace: Trace, at: int) -> Feature:
+    present, levels = present_values(column), trace.levels.get(at, [])
+    fields: dict[str, Any] = {"name": name, "optional": bool(present.missing)}
+    if at in trace.texts:
+        return Feature(name=name, kind="text")
+    if levels and all(isinstance(level, str) for level in levels):
+        is_open = at not in trace.closed
+        seen = [value for value in column.values if value not in present.counts]
+        fields["optional"] = any(Spellings(tuple(levels)).find(value) is None for value in seen)
+        return Feature(**fields, kind="category", categories=tuple(levels), open=is_open)
+    if all(fold(value) in ("true", "false") for value in present.counts) and present.counts:
+        return Feature(**fields, kind="boolean")
+    if levels or all(map(decimal_marks, present.counts)):
+        numbers = [level for level in levels if not isinstance(level, str)]
+        return Feature(**fields, kind="number", allowed=numbers if at in trace.closed else ())
+    # No encoder was found, so the strings go to the pipeline as they come.
+    return Feature(**fields, kind="text")
+
+
+def _working(model: Any, schema: Schema, feed: Feed, rows: Rows) -> Pickled:
+    """LightGBM and the like want pandas categoricals where other pipelines want strings."""
+    original = Pickled(model, schema, feed)
+    try:
+        original.choices(rows.take(np.arange(min(len(rows.values), 200))))
+    except InvalidInputError as error:
+        if feed != "frame":
+            raise
+        try:
+            return _working(model, schema, "categorical", rows)
+        except InvalidInputError:
+            raise error from None
+    return original
+
+
+def _takes_null(original: Pickled, rows: Rows, at: int) -> bool:
+    """A sample is not the training set, so the model itself is asked."""
+    probe = rows.take(np.arange(1))
+    probe.values[0, at] = np.nan
+    if at in probe.texts:
+        return False
+    try:
+        original.choices(probe)
+    except InvalidInputError:
+        return False
+    return True

@@ -1,0 +1,168 @@
+"""Builds the scikit-learn pipeline for one candidate, so that all of it is fitted in each fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+
+from tabserve.errors import TabserveError
+from tabserve_training.balance import balanced_pipeline
+from tabserve_training.data.dataset import Dataset
+from tabserve_training.estimators.choice import attribute_columns
+from tabserve_training.estimators.methods import Context, Method, View
+from tabserve_training.estimators.prepare import (
+    DATE_PARTS,
+    MAX_LEVELS,
+    Prepare,
+    part_name,
+    ratio_name,
+)
+from tabserve_training.recipe import ColumnSettings
+
+MAX_WORDS = 100_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: str
+    method: Method
+    levels: bool = False
+    """Whether few-valued numbers are also one-hot encoded."""
+
+    def __str__(self) -> str:
+        options = self.method.model_dump(exclude_unset=True, exclude={"edges", "traits"})
+        parts = [f"{key}={value}" for key, value in options.items()]
+        parts += ["numbers also as categories"] * self.levels
+        return f"{self.kind} ({', '.join(parts)})" if parts else self.kind
+
+
+class PipelineFactory:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.recipe = dataset, dataset.recipe
+        self.features = dataset.schema.features
+
+    def _of_kind(self, *kinds: str) -> list[str]:
+        return [feature.name for feature in self.features if feature.kind in kinds]
+
+    def _encoded(self, *ways: str) -> list[str]:
+        given, default = self.recipe.columns, ColumnSettings()
+        return [name for name in self._of_kind("number") if given.get(name, default).encode in ways]
+
+    @cached_property
+    def few_valued(self) -> list[str]:
+        """The numbers whose values recur enough to be learned one by one."""
+        frame, most = self.dataset.frame, min(MAX_LEVELS, len(self.dataset.actual) // 4)
+        free = [
+            name
+            for name in self._of_kind("number")
+            if name not in self._encoded("number", "one-hot", "dummies", "both")
+        ]
+        counts = {name: count for name in free if 2 < (count := frame[name].nunique()) <= most}
+        names = sorted(counts, key=counts.__getitem__)
+        # The fewest-valued come first, until they would make the table too wide.
+        return [
+            name
+            for name, total in zip(names, np.cumsum([counts[n] for n in names]), strict=True)
+            if total <= 3 * MAX_LEVELS
+        ]
+
+    @cached_property
+    def context(self) -> Context:
+        dataset = self.dataset
+        widths = [min(len(feature.categories), MAX_LEVELS) or 1 for feature in self.features]
+        return Context(
+            seed=self.recipe.seed,
+            rows=len(dataset.actual),
+            columns=len(widths),
+            width=sum(widths),
+            classes=len(dataset.labels),
+            smallest_class=int(np.bincount(dataset.actual).min()),
+            target=str(self.recipe.target),
+            categorical=tuple(self._of_kind("category")),
+            attributes=attribute_columns(self.features, dataset.labels),
+        )
+
+    def build(self, candidate: Candidate) -> Any:
+        recipe, method = self.recipe, candidate.method
+        categories, dates = self._of_kind("category"), self._of_kind("date")
+        if self._of_kind("text") and (not method.takes_text() or recipe.balance == "smote"):
+            raise TabserveError(
+                f"{'smote' if method.takes_text() else candidate} cannot use the text column "
+                f"{self._of_kind('text')[0]!r}. Drop it, or use multinomial-nb, logistic, sgd or a "
+                "linear svm."
+            )
+        steps: list[tuple[str, Any]] = []
+        if categories or dates or recipe.ratios:
+            min_rows = recipe.min_category_rows
+            steps.append(("prepare", Prepare(categories, dates, recipe.ratios, min_rows)))
+        encode = (
+            []
+            if method.view == "codes"
+            else [("encode", self._encoder(method.view, candidate.levels))]
+        )
+        estimator = method.build(self.context)
+        if recipe.balance is None:
+            return Pipeline([*steps, *encode, ("classify", estimator)])
+        discrete = self._of_kind("category", "boolean") + self._encoded("one-hot", "dummies")
+        return balanced_pipeline(steps, encode, estimator, recipe, discrete)
+
+    def _encoder(self, view: View, levels: bool) -> Any:
+        recipe, frame = self.recipe, self.dataset.frame
+        dummies, one_hot = self._encoded("dummies"), self._encoded("one-hot")
+        grouped = self.context.attributes.values() if view == "choice" else ()
+        attributes = [name for columns in grouped for name in columns.values()]
+        dates = self._of_kind("date")
+        numbers = [
+            *(
+                n
+                for n in self._of_kind("number", "boolean", "date")
+                if n not in dummies + one_hot + attributes
+            ),
+            *map(ratio_name, recipe.ratios),
+        ]
+        parts = [part_name(date, part) for date in dates for part in DATE_PARTS]
+        one_hot += self._of_kind("category") + self._encoded("both") + self.few_valued * levels
+        # A tree can cut the months anywhere, but a weight needs each month apart.
+        (numbers if view == "plain" else one_hot).extend(parts)
+        signed = [
+            n
+            for n in numbers
+            if view == "counts" and (n not in frame or n in dates or frame[n].min() < 0)
+        ]
+        scaler = [StandardScaler()] if view == "scaled" and recipe.scale else []
+        groups: list[tuple[str, Any, Sequence[str] | str]] = [
+            ("attributes", "passthrough", attributes),
+            ("numbers", self._filled(*scaler), [name for name in numbers if name not in signed]),
+            ("signed", self._filled(MinMaxScaler()), signed),
+            ("categories", _one_hot("auto"), one_hot),
+            (
+                "dummies",
+                _one_hot([np.unique(frame[name].dropna())[:-1] for name in dummies]),
+                dummies,
+            ),
+            *(
+                (f"text{at}", CountVectorizer(max_features=MAX_WORDS), name)
+                for at, name in enumerate(self._of_kind("text"))
+            ),
+        ]
+        used = [group for group in groups if len(group[2])]
+        encoder = ColumnTransformer(used, sparse_threshold=1.0, verbose_feature_names_out=False)
+        return encoder.set_output(transform="pandas") if view == "choice" else encoder
+
+    def _filled(self, *after: Any) -> Any:
+        """Imputing, where a value can be missing, and then the given steps."""
+        gaps = self.recipe.ratios or any(f.optional and f.kind != "category" for f in self.features)
+        imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+        steps = [imputer, *after] if gaps else list(after)
+        return make_pipeline(*steps) if steps else "passthrough"
+
+
+def _one_hot(categories: Any) -> Any:
+    return OneHotEncoder(categories=categories, handle_unknown="ignore", sparse_output=False)

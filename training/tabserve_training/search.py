@@ -1,0 +1,99 @@
+"""Every candidate's out-of-fold predictions, in parallel and within a budget."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from tabserve.errors import TabserveError
+from tabserve.rows import Matrix
+from tabserve_training.estimators.methods import Boosting
+from tabserve_training.fitting import predict_fold
+from tabserve_training.folds import Folds
+from tabserve_training.pipelines import Candidate, PipelineFactory
+
+Progress = Callable[[int, int], None]
+
+# The search may take this share of a budget. The rest is for the final fit and its checks.
+SEARCH_SHARE = 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    candidates: list[Candidate]
+    predictions: Matrix
+    """By candidate, tested row and class."""
+    skipped: dict[str, str]
+
+
+def families(candidates: Sequence[Candidate], factory: PipelineFactory) -> list[list[Candidate]]:
+    """Boosters that differ only in length share one fit. Each family lists the longest last."""
+    grouped: dict[str, dict[int, Candidate]] = {}
+    for candidate in candidates:
+        key, length, method = candidate, 0, candidate.method
+        if isinstance(method, Boosting) and factory.recipe.balance != "weights":
+            key = replace(candidate, method=method.model_copy(update={"iterations": 1}))
+            length = method.iterations
+        grouped.setdefault(repr(key), {})[length] = candidate
+    return [[family[length] for length in sorted(family)] for family in grouped.values()]
+
+
+def estimated_seconds(family: list[Candidate], factory: PipelineFactory, folds: Folds) -> float:
+    rows = max(2, max(len(train) for train, _ in folds.splits))
+    return family[-1].method.seconds(replace(factory.context, rows=rows)) * len(folds.splits)
+
+
+def search(
+    candidates: Sequence[Candidate],
+    factory: PipelineFactory,
+    folds: Folds,
+    progress: Progress,
+    *,
+    seconds: float | None,
+    workers: int,
+    remote: bool,
+) -> Results:
+    dataset, skipped = factory.dataset, {}
+    allowed = math.inf if seconds is None else seconds * SEARCH_SHARE
+    deadline, planned, spent = time.time() + allowed, [], 0.0
+    for family in families(candidates, factory):
+        cost = estimated_seconds(family, factory, folds) / workers
+        if planned and spent + cost > allowed:
+            skipped[str(family[-1])] = "it would not fit in the budget"
+        else:
+            planned.append(family)
+            spent += cost
+    y = dataset.y
+    tasks = [
+        delayed(predict_fold)(
+            factory.build(family[-1]),
+            dataset.frame,
+            y,
+            split,
+            [each.method.model_dump()["iterations"] for each in family] if len(family) > 1 else [],
+            math.inf if family is planned[0] else deadline,
+        )
+        for family in planned
+        for split in folds.splits
+    ]
+    # Starting workers takes over a second, which a small search would never win back.
+    jobs = 1 if spent * workers < 2 and not remote else None
+    outcomes = []
+    for outcome in Parallel(jobs, return_as="generator", batch_size=1)(tasks):
+        outcomes.append(outcome)
+        progress(len(outcomes), len(tasks))
+    finished, predictions, count = [], [], len(folds.splits)
+    for at, family in enumerate(planned):
+        parts = outcomes[at * count : (at + 1) * count]
+        if reasons := [part for part in parts if isinstance(part, str)]:
+            skipped[str(family[-1])] = reasons[0]
+        else:
+            finished += family
+            predictions += [np.concatenate(stage) for stage in zip(*parts, strict=True)]
+    if not finished:
+        name = str(planned[0][-1])
+        raise TabserveError(f"{name} cannot be fitted to this table: {skipped[name]}")
+    return Results(finished, np.array(predictions), skipped)
