@@ -1,0 +1,5 @@
+"""Lets `uvicorn app.main:app` serve the models, configured by the `TABSERVE_` variables."""
+
+from tabserve.api.server import application
+
+app = application()

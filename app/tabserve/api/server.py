@@ -1,0 +1,68 @@
+"""Runs the app on uvicorn, in processes that are set up for serving."""
+
+import gc
+import logging
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from tabserve.api.settings import Settings
+from tabserve.errors import TabserveError
+from tabserve.schema import validated
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+
+def tune_process() -> None:
+    """Call this before NumPy is imported, since BLAS reads its thread count then."""
+    # A worker is one core's worth. BLAS would otherwise start a thread per core of the host.
+    for variable in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
+        os.environ.setdefault(variable, "1")
+    # Requests make many short-lived containers and no cycles.
+    gc.set_threshold(50_000)
+    # The event loop waits this long for the GIL whenever a thread is validating a large body.
+    sys.setswitchinterval(0.001)
+
+
+def application() -> "ASGIApp":
+    """The app for this process, configured from the environment."""
+    tune_process()
+    logging.basicConfig(format="%(levelname)-9s %(message)s")
+    logging.getLogger("tabserve").setLevel(logging.INFO)
+    from tabserve.api.app import create_app
+
+    return create_app(Settings())
+
+
+def serve(overrides: dict[str, object]) -> None:
+    # Workers are new processes, and the environment is how options reach them.
+    os.environ.update({f"TABSERVE_{name.upper()}": str(value) for name, value in overrides.items()})
+    settings = validated(Settings, {}, "server option")
+    if settings.models is not None and not settings.models.is_dir():
+        raise TabserveError(f"There is no models folder at {settings.models}.")
+    tune_process()
+    import uvicorn
+
+    from tabserve.api.counters import remove_family_folder
+
+    try:
+        uvicorn.run(
+            f"{__name__}:application",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.worker_count(),
+            lifespan="on",
+            ws="none",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=settings.keep_alive_seconds,
+            timeout_graceful_shutdown=30,
+            # A worker that is compiling kernels or loading a huge bundle is slow, not dead.
+            timeout_worker_healthcheck=120,
+        )
+    finally:
+        remove_family_folder()

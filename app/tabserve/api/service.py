@@ -1,0 +1,89 @@
+"""What every route with a body needs: finding a model, reading its rows, scoring and counting."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tabserve import store
+from tabserve.api.bodies import measure_json, parse_table, too_many_rows
+from tabserve.api.counters import Counters
+from tabserve.api.exchange import Call, MovedError, Place
+from tabserve.api.settings import Settings
+from tabserve.api.traffic import Traffic
+from tabserve.columns import Columns
+from tabserve.errors import InvalidInputError
+from tabserve.model import Model
+from tabserve.registry import Registry
+from tabserve.rows import Rows, Scores
+from tabserve.table.reader import Cells, Table
+from tabserve.table_scoring import valid_rows
+
+# The scoring time that the event loop and a thread may give one call. Longer work moves on.
+LOOP_SECONDS = 0.01
+THREAD_SECONDS = 0.5
+
+
+class Service:
+    def __init__(
+        self, settings: Settings, counters_folder: Path, *, on_demand: bool = False
+    ) -> None:
+        """With `on_demand`, a model is brought up to date when called, and no other is loaded."""
+        self.settings = settings
+        folders = store.search_path(settings.models)
+        self.registry = Registry(folders, allow_pickle=settings.allow_pickle)
+        self.traffic = Traffic(Counters(counters_folder), settings.drift_window_seconds)
+        self._on_demand = on_demand
+        measure_json(np.frombuffer(b"{}", np.uint8))  # Compiled now, so that no request waits.
+
+    def model(self, call: Call, name: str, *, traffic: bool = True) -> Model:
+        if self._on_demand:
+            self.registry.refresh(only=name)
+        model = self.registry.loaded(name, call.version)
+        if traffic and not call.query.trial and (model or name in self.registry.models):
+            call.counted_model = name
+        if model is None:
+            if call.patience <= LOOP_SECONDS and name in self.registry.models:
+                raise MovedError(THREAD_SECONDS)
+            model = self.registry.get(name, call.version)
+        return model
+
+    def admit(self, call: Call, model: Model, rows: int) -> None:
+        """Refuse too many rows, and move the call on if scoring them would take too long here."""
+        if rows > self.settings.max_rows:
+            raise too_many_rows(self.settings)
+        seconds = rows * model.seconds_per_row
+        if seconds > call.patience:
+            raise MovedError(seconds)
+        # A pickled pipeline is slow to call at all, however few the rows.
+        if model.manifest.engine == "joblib" and call.patience <= LOOP_SECONDS:
+            raise MovedError(THREAD_SECONDS)
+
+    def records(self, call: Call, model: Model, records: Sequence[Any], place: Place) -> Rows:
+        self.admit(call, model, len(records))
+        try:
+            return model.validator.records(records)
+        except InvalidInputError as error:
+            raise place.locate(error) from None
+
+    def table(self, call: Call, model: Model) -> tuple[Table, Columns, Cells, Rows]:
+        table = parse_table(call, model.schema)
+        cells = Cells([], lines := [])
+        for block in table.blocks:
+            part = block.cells().whole()
+            cells.rows.extend(part.rows)
+            lines.extend(part.lines)
+            self.admit(call, model, len(lines))
+        try:
+            columns = Columns.of_table(model.schema, table.header, table.width)
+            rows = valid_rows(model.table_validator(table.decimal), columns, cells)
+        except InvalidInputError as error:
+            raise Place((), single=False).locate(error) from None
+        return table, columns, cells, rows
+
+    def score(self, call: Call, model: Model, rows: Rows) -> Scores:
+        scores = model.score(rows)
+        if call.counted_model:
+            self.traffic.count_rows(model, rows, scores)
+        return scores
