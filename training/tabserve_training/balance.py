@@ -49,10 +49,11 @@ def smote(
     centre = np.where(is_discrete, 0, filled.mean(axis=0))
     spread = np.where(is_discrete | (np.ptp(filled, axis=0) == 0), 1, filled.std(axis=0))
     options = {"k_neighbors": min(SMOTE_NEIGHBOURS, smallest - 1), "random_state": seed}
+    places = np.flatnonzero(is_discrete).tolist()
     if is_discrete.all():
         sampler = SMOTEN(**options)
     else:
-        sampler = SMOTENC(is_discrete, **options) if is_discrete.any() else SMOTE(**options)
+        sampler = SMOTENC(places, **options) if places else SMOTE(**options)
     grown, labels = sampler.fit_resample((filled - centre) / spread, y)
     added = pd.DataFrame(grown[len(frame) :] * spread + centre, columns=frame.columns)
     # Undoing the scaling can round a zero to just below it, which counts must never be.

@@ -11,7 +11,7 @@ from tabserve_training.recipe import Recipe
 
 # `auto` shortens a booster whose one fit would take longer than this, on a table of up to
 # SMALL_TABLE rows. Beyond that size the allowance grows with the rows.
-FIT_SECONDS = 1.0
+FIT_SECONDS = 0.9
 SMALL_TABLE = 10_000
 
 
@@ -94,5 +94,6 @@ def _auto(factory: PipelineFactory) -> list[Candidate]:
     ]
     if rows <= SMALL_TABLE:
         found.append(forest("forest", leaf_size=3))
-        found += [forest("extra-trees", levels=True)] if levels else []
+    if levels and rows <= SMALL_TABLE / 5:
+        found.append(forest("extra-trees", levels=True))
     return found

@@ -14,7 +14,8 @@ from tabserve_training.data.dataset import Dataset
 
 Split = tuple[Indices, Indices]
 
-LARGE_TABLE = 10_000
+# Beyond this many rows, three folds choose as well as five, in half the time.
+LARGE_TABLE = 2500
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,9 +46,8 @@ def predict(
     with _open(path, reading, manifest.schema_) as table, progress_bar("Scoring") as advance:
         for note in table.notes:
             say(note)
-        size = os.fstat(table.stream.fileno()).st_size
         rows, failed = score_table(
-            bundle, manifest, table, output, how, lambda: advance(table.stream.tell(), size)
+            bundle, manifest, table, output, how, lambda: advance(*table.position())
         )
     say(f"Scored {rows - failed:,} rows." + f" {failed:,} more have an error." * bool(failed))
 

@@ -71,7 +71,8 @@ def workbook_chunks(stream: IO[bytes], sheet: str | None) -> Iterator[CellChunk]
         book = CalamineWorkbook.from_filelike(stream)
         if sheet is not None and sheet not in book.sheet_names:
             raise TableError(f"There is no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}")
-        sheets = map(book.get_sheet_by_name, book.sheet_names if sheet is None else [sheet])
+        wanted = book.sheet_names if sheet is None else [sheet]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
         filled = [each for each in sheets if each.height > 1 and each.start]
     except CalamineError as error:
         raise TableError(f"This is not a workbook that can be read: {error}") from None

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import IO
 
 import chardet
@@ -16,16 +16,9 @@ from tabserve.cells import fold
 from tabserve.errors import TableError
 from tabserve.table.options import ReadOptions
 
-ENCODINGS = (
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "cp1252",
-    "cp1251",
-    "gb18030",
-)
+# Other single-byte code pages cannot be told from cp1252 by a few words, so they must be named.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
+NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][0-9\x40-\xff]*")
 DELIMITERS = ",;\t| "
 CHUNK_CHARACTERS = 2**20
 SAMPLE_LINES = 40
@@ -92,13 +85,15 @@ class TextChunk:
 
 def decode(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
     if encoding is None:
-        # Only bytes beyond plain ASCII tell encodings apart, and they may come late in a file.
-        blocks = iter(partial(stream.read, 65536), b"")
-        telling = next((block for block in blocks if not block.isascii() or 0 in block), None)
-        encoding = "utf-8"
-        if telling is not None:
-            telling += stream.readline(65536)
-            encoding = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
+        sample = stream.read(4096)
+        if 0 not in sample:
+            # Only words beyond ASCII tell encodings apart. They may come late in a file, and a
+            # category repeated on every row would mislead the detector, so it gets each one once.
+            stream.seek(0)
+            lines = iter(partial(stream.readline, 65536), b"")
+            telling = b"".join(islice(filterfalse(bytes.isascii, lines), 500))
+            sample = b" ".join(dict.fromkeys(NON_ASCII_WORD.findall(telling)))
+        encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]
         if encoding is None:
             raise TableError("This is not a text table. If it is, name its encoding: --encoding.")
     stream.seek(0)

@@ -1,5 +1,6 @@
 """The one table reader, behind training, bulk scoring and CSV requests."""
 
+import os
 import shutil
 import tempfile
 from collections import Counter
@@ -8,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tabserve.cells import Decimal, fold
 from tabserve.columns import generated_name
@@ -80,7 +81,12 @@ class Table:
     notes: tuple[str, ...]
     """What the reader worked out that a user may want to check."""
     blocks: Iterator[Block]
-    stream: IO[bytes]
+    stream: IO[Any]
+
+    def position(self) -> tuple[int, int]:
+        """How many of a file's bytes have been read, and how many there are."""
+        descriptor = self.stream.fileno()
+        return os.lseek(descriptor, 0, os.SEEK_CUR), os.fstat(descriptor).st_size
 
     @property
     def names(self) -> list[str]:
@@ -120,12 +126,13 @@ def read_text(
     """Read delimited text. `expected` names help to find the header; `known` says they are all."""
     expected = {*map(fold, expected), *map(fold, options.columns)}
     text = decode(stream, options.encoding)
-    notes = [] if text.encoding.lower().startswith("utf") else [f"Read as {text.encoding} text."]
-    return _lay_out(stream, text_chunks(text, options, expected), options, expected, known, notes)
+    guessed = not options.encoding and not text.encoding.lower().startswith("utf")
+    notes = [f"Read as {text.encoding} text. If its letters look wrong, pass --encoding."] * guessed
+    return _lay_out(text, text_chunks(text, options, expected), options, expected, known, notes)
 
 
 def _lay_out(
-    stream: IO[bytes],
+    stream: IO[Any],
     chunks: Iterator[Chunk],
     options: ReadOptions,
     expected: Collection[str],

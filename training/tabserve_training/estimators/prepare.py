@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from tabserve.cells import LARGEST
 from tabserve.rows import Matrix
 
-DATE_PARTS = ("month", "weekday", "hour")
+DATE_PARTS = ("month", "day_of_week", "hour")
 MAX_LEVELS = 100
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from tabserve.rows import Matrix
 from tabserve_training.estimators.base import ProbabilisticClassifier
@@ -70,9 +70,9 @@ class Balanced(Wrapper):
         self.estimator = estimator
 
     def fit(self, X: Any, y: Any) -> Self:
-        self.estimator_ = clone(self.estimator)
+        self.estimator_, y = clone(self.estimator), column_or_1d(y, warn=True)
         if has_fit_parameter(self.estimator_, "sample_weight"):
-            self.estimator_.fit(X, y, sample_weight=compute_sample_weight("balanced", np.ravel(y)))
+            self.estimator_.fit(X, y, sample_weight=compute_sample_weight("balanced", y))
             self.factors_ = np.ones(len(self.classes_))
         else:
             self.estimator_.fit(X, y)

@@ -1,0 +1,24 @@
+// Strings go in as text nodes and never as markup, so a user's column names stay text.
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+export const byId = (id) => document.getElementById(id);
+
+// Each bar is {name, text, from, to, against}, where from and to lie between 0 and 1.
+export function drawBars(container, bars) {
+  container.replaceChildren(
+    ...bars.flatMap(({ name, text, from = 0, to, against }) => {
+      const fill = element("span", { className: against ? "fill against" : "fill" });
+      fill.style.left = `${100 * Math.min(from, to)}%`;
+      fill.style.width = `${100 * Math.abs(to - from)}%`;
+      return [
+        element("span", {}, name),
+        element("span", { className: "track" }, fill),
+        element("span", { className: "value" }, text),
+      ];
+    }),
+  );
+}
