@@ -125,8 +125,10 @@ def _score_or_fail(job: Job, block: Block) -> Scored | TabserveError:
 @lru_cache(maxsize=1)
 def _model(job: Job) -> "Model":
     # The engine is imported only where blocks are scored, which spares the parent 100 MB.
+    from tabserve.engine.step import start_without_scipy
     from tabserve.model import load_model
 
+    start_without_scipy()
     gc.set_threshold(200_000)  # Blocks make many small lists, and no cycles.
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, *job.bundle.parts[-2:]) if job.files else job.bundle

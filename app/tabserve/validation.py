@@ -119,25 +119,26 @@ class Validator:
 
     def rows(self, rows: Sequence[Row], *, max_problems: float = MAX_PROBLEMS) -> Rows:
         """Validate values that are in schema order."""
-        packed, problems = bytearray(), []
-        texts: dict[int, list[str]] = {at: [] for at in self._texts} if self._texts else {}
+        valid: list[Any] = []
+        problems: list[Problem] = []
         for start in range(0, len(rows), self._slice):
             try:
-                valid = self._validate(rows[start : start + self._slice])
+                part = self._validate(rows[start : start + self._slice])
             except ValidationError as error:
                 problems.extend(self._problems(error, start))
                 if len(problems) >= max_problems:
                     break
-                continue
-            if self._one_of:
-                problems.extend(self._empty_rows(valid, start))
-            if texts:
-                for at, column in texts.items():
-                    column.extend(map(itemgetter(at), valid))
-                valid = map(self._pick_floats, valid)
-            packed += b"".join(starmap(self._pack, valid))
+            else:
+                if self._one_of:
+                    problems.extend(self._empty_rows(part, start))
+                valid += part
         if problems:
             raise InvalidInputError(problems)
+        texts = {}
+        if self._texts:
+            texts = {at: [row[at] for row in valid] for at in self._texts}
+            valid = list(map(self._pick_floats, valid))
+        packed = bytearray().join(starmap(self._pack, valid))
         return Rows(np.ndarray((len(rows), self._width), np.float64, packed), texts, {})
 
     def matrix(self, values: Matrix) -> Rows:

@@ -42,11 +42,13 @@ def create_app(settings: Settings) -> ASGIApp:
     offload = Offload(service)
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Gate]]:
         chores = [
-            asyncio.create_task(c) for c in (_follow(service.registry), gate.time_out_uploads())
+            asyncio.create_task(c)
+            for c in (_follow(service.registry), gate.uploads.cancel_slow_ones())
         ]
-        yield
+        # Connections take their short cut to the gate, unless CORS must see every request.
+        yield {} if settings.cors_origins else {"gate": gate}
         for chore in chores:
             chore.cancel()
         offload.close()

@@ -31,7 +31,11 @@ def application() -> "ASGIApp":
     logging.basicConfig(format="%(levelname)-9s %(message)s")
     logging.getLogger("tabserve").setLevel(logging.INFO)
     from tabserve.api.app import create_app
+    from tabserve.api.warmup import fill_kernel_cache
+    from tabserve.engine.step import start_without_scipy
 
+    fill_kernel_cache()
+    start_without_scipy()
     return create_app(Settings())
 
 
@@ -54,6 +58,7 @@ def serve(overrides: dict[str, object]) -> None:
             port=settings.port,
             workers=settings.worker_count(),
             lifespan="on",
+            http="tabserve.api.connection:Connection",
             ws="none",
             access_log=False,
             proxy_headers=False,

@@ -1,6 +1,5 @@
 """The commands that use stored models."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """The contract that every step keeps."""
 
+import importlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
@@ -63,3 +65,16 @@ def kernel(*, nogil: bool = True, reorder_sums: bool = False) -> Callable[[F], F
             return cast(F, numba.njit(**options)(function))
 
     return decorate
+
+
+def start_without_scipy() -> None:
+    """Spare a process that only runs the engine 30 MB and 0.2 s.
+
+    On first use numba imports SciPy's BLAS, just to learn whether it is there. No kernel needs it.
+    """
+    if "scipy.linalg" not in sys.modules:
+        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules["scipy.linalg"]

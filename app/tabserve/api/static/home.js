@@ -78,7 +78,7 @@ function showExplanation({ label, base, contributions, exact }) {
   if (rest.length) ranked.push([`${rest.length} more`, rest.reduce((sum, [, value]) => sum + value, 0)]);
   const scale = 2 * Math.max(0.01, ...ranked.map(([, value]) => Math.abs(value)));
   byId("base").textContent =
-    `On average, ${label} gets ${percent(base)}. Each value moves that by ${exact ? "" : "about "}so many points:`;
+    `On typical rows, ${label} gets ${percent(base)}. Each value moves that by ${exact ? "" : "about "}so many points:`;
   drawBars(byId("contributions"), ranked.map(([name, value]) => ({
     name,
     text: `${value < 0 ? "\u2212" : "+"}${Math.abs(100 * value).toFixed(1)}`,
