@@ -1,0 +1,96 @@
+"""The short cut on uvicorn's connection changes nothing that a client can see."""
+
+import http.client
+import json
+import socket
+import time
+
+import pytest
+
+from tests.live import serve
+from tests.samples import FLOWER
+
+BODY = json.dumps(FLOWER).encode()
+
+
+def post(body=BODY, path="/models/iris/predict", extra=""):
+    return (
+        f"POST {path} HTTP/1.1\r\nHost: x\r\n{extra}Content-Length: {len(body)}\r\n\r\n".encode()
+        + body
+    )
+
+
+def exchange(live, pieces, count=1):
+    """Send each piece on its own, and read `count` replies."""
+    with (
+        socket.create_connection(("127.0.0.1", live.port), timeout=30) as link,
+        link.makefile("rb") as stream,
+    ):
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for piece in pieces:
+            link.sendall(piece)
+            time.sleep(0.02)
+        replies = []
+        for _ in range(count):
+            status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
+            replies.append((status, dict(headers), stream.read(int(headers["content-length"]))))
+        return replies
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        post(),
+        post(b"{}"),
+        post(b""),
+        post(path="/models/%69ris/predict_proba?coverage=0.9&version=1"),
+        post(path="/models/iris/predict?coverage=2"),
+        post(path="/models/iris/explain"),
+        post(path="/models/none/predict"),
+        post(path="/health"),
+    ],
+)
+def test_a_request_in_one_piece_gets_the_reply_that_it_gets_in_two(server, request_):
+    middle = request_.index(b"\r\n\r\n") + 5
+    assert exchange(server, [request_]) == exchange(server, [request_[:middle], request_[middle:]])
+
+
+def test_pipelined_replies_keep_their_order(server):
+    head = b"POST /models/iris/predict HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
+    chunked = head + b"".join(
+        b"%x\r\n%b\r\n" % (len(part), part) for part in (BODY[:9], BODY[9:], b"")
+    )
+    requests = [
+        post(),
+        chunked,
+        b"GET /models/none HTTP/1.1\r\nHost: x\r\n\r\n",
+        post(b"{}"),
+        post(),
+    ]
+    assert [reply[0] for reply in exchange(server, [b"".join(requests)], 5)] == [
+        200,
+        200,
+        404,
+        422,
+        200,
+    ]
+
+
+def test_the_key_the_limit_and_the_counts_hold_on_the_short_cut(iris_folder):
+    with serve(iris_folder, api_key="k", max_body_bytes=200) as live:
+        key = "Authorization: Bearer k\r\n"
+        requests = post(), post(extra=key), post(BODY + b" " * 200, extra=key)
+        assert [exchange(live, [each])[0][0] for each in requests] == [401, 200, 413]
+        live.client.headers["authorization"] = "Bearer k"
+        assert live.traffic("iris")["rows"] == 1
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /predict HTTP/1.1\r\nHo", post()])
+def test_an_idle_or_unfinished_connection_is_closed(iris_folder, sent):
+    with (
+        serve(iris_folder, keep_alive_seconds=1) as live,
+        socket.create_connection(("127.0.0.1", live.port), 30) as link,
+    ):
+        link.sendall(sent)
+        with link.makefile("rb") as stream:
+            assert (b"setosa" in stream.read()) == (sent == post())

@@ -1,0 +1,153 @@
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import ensemble, neighbors, tree
+
+import tabserve
+from tabserve.engine import storage
+from tabserve.engine.step import Step
+from tabserve.engine.trees import Trees
+from tabserve.errors import BundleError
+from tabserve.model import load_model
+from tabserve_training.compile.classifiers import probabilities
+from tabserve_training.compile.columns import Source
+
+FORMAT_1 = sorted(path.parent for path in (Path(__file__).parents[1] / "format_1").glob("*/1"))
+
+TREES = {
+    "tree": lambda seed: tree.DecisionTreeClassifier(random_state=seed),
+    "forest": lambda seed: ensemble.RandomForestClassifier(5, random_state=seed),
+    "extra": lambda seed: ensemble.ExtraTreesClassifier(70, max_depth=4, random_state=seed),
+    "gradient": lambda seed: ensemble.GradientBoostingClassifier(n_estimators=4, random_state=seed),
+    "histogram": lambda seed: ensemble.HistGradientBoostingClassifier(
+        max_iter=4, min_samples_leaf=2
+    ),
+}
+
+
+def parts(step):
+    yield step
+    for field in fields(step):
+        value = getattr(step, field.name)
+        for child in value if isinstance(value, tuple) else [value]:
+            if type(child) in storage.NAMES:
+                yield from parts(child)
+
+
+def compiled(model, width):
+    step = probabilities(model, Source(None, width).columns())
+    assert step.check(width) == len(model.classes_)
+    return step
+
+
+@pytest.mark.parametrize("kind", TREES)
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 10_000), scale=st.sampled_from([1e-3, 1, 1e7]), classes=st.integers(2, 4)
+)
+def test_trees_agree_on_and_beside_every_threshold(kind, seed, scale, classes):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(60, 3)) * scale, np.arange(60) % classes
+    gaps = kind != "gradient"
+    x[rng.random(x.shape) < 0.1 * gaps * (seed % 2)] = np.nan
+    model = TREES[kind](seed).fit(x, y)
+    step = compiled(model, 3)
+    [trees] = [part for part in parts(step) if isinstance(part, Trees)]
+    cuts = trees.thresholds[trees.thresholds < 1e30]
+    singles = cuts.astype(np.float32)
+    near = [
+        np.nextafter(each, each.dtype.type(way))
+        for each in (cuts, singles)
+        for way in (-np.inf, np.inf)
+    ]
+    values = np.concatenate([cuts, singles, *near, [np.nan if gaps else 0] * len(cuts)])
+    probe = rng.choice(values, (int(rng.integers(1, 700)), 3))
+    np.testing.assert_allclose(step.run(probe), model.predict_proba(probe), rtol=0, atol=1e-12)
+
+
+@given(
+    st.integers(0, 10_000),
+    st.integers(1, 12),
+    st.sampled_from(["euclidean", "manhattan"]),
+    st.sampled_from(["uniform", "distance"]),
+)
+def test_neighbours_break_ties_as_scikit_learn_does(seed, k, metric, weights):
+    rng = np.random.default_rng(seed)
+    grid = rng.integers(0, 4, (400, 3)) / 3
+    model = neighbors.KNeighborsClassifier(k, metric=metric, weights=weights).fit(
+        grid[:300], rng.integers(3, size=300)
+    )
+    np.testing.assert_allclose(
+        compiled(model, 3).run(grid[300:]), model.predict_proba(grid[300:]), rtol=0, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("folder", FORMAT_1, ids=lambda folder: folder.name)
+def test_format_1_bundles_still_give_their_answers(folder):
+    model, cases = tabserve.load(folder), json.loads((folder / "answers.json").read_text())
+    found = pd.DataFrame(model.predict_proba(cases["records"]))
+    np.testing.assert_allclose(found, cases["probabilities"], rtol=0, atol=1e-9)
+    assert model.predict(cases["records"]) == cases["labels"]
+
+
+def test_format_1_bundles_cover_every_step():
+    used = {type(part) for folder in FORMAT_1 for part in parts(load_model(folder / "1").engine)}
+    assert used == set(storage.KINDS.values())
+
+
+def with_inputs(step, width):
+    """Each step that has no children, with the width of its input."""
+    if not hasattr(step, "steps"):
+        yield step, width
+    for child in getattr(step, "steps", ()):
+        yield from with_inputs(child, width)
+        width = child.check(width) if type(step).__name__ == "Chain" else width
+
+
+def damaged(array, rng):
+    yield array[:-1].copy()
+    yield array[..., :-1].copy()
+    for wrong in (
+        (-2, -1, 1, len(array), 10**6, 2**62) if array.size and array.dtype == np.int64 else ()
+    ):
+        for place in rng.integers(array.size, size=6):
+            changed = array.copy()
+            changed.flat[place] = wrong
+            yield changed
+
+
+@pytest.mark.parametrize("folder", FORMAT_1, ids=lambda folder: folder.name)
+def test_a_step_that_passes_its_check_stays_in_bounds(folder, monkeypatch):
+    """The kernels run as plain Python here, where an index out of bounds raises."""
+    model, rng = load_model(folder / "1"), np.random.default_rng(0)
+    program = model.engine
+    width = program.inputs(model.validator.records([model.schema.example()])).shape[1]
+    refused = 0
+    for step, inputs in with_inputs(program.probabilities, width):
+        assert isinstance(step, Step)
+        module = __import__(type(step).__module__, fromlist=["_"])
+        for name, kernel in list(vars(module).items()):
+            if hasattr(kernel, "py_func"):
+                monkeypatch.setattr(module, name, kernel.py_func)
+        arrays = {
+            f.name: getattr(step, f.name)
+            for f in fields(step)
+            if isinstance(getattr(step, f.name), np.ndarray)
+        }
+        for name, array in arrays.items():
+            for wrong in damaged(array, rng):
+                broken = replace(step, **{name: wrong})
+                try:
+                    broken.check(inputs)
+                except BundleError:
+                    refused += 1
+                    continue
+                with np.errstate(all="ignore"):
+                    assert len(broken.run(rng.integers(0, 3, (2, inputs)).astype(float))) == 2
+    assert refused

@@ -1,0 +1,96 @@
+"""A real server process on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=30):
+    """Poll until the condition holds. The limit only stops a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise AssertionError("The condition never held.")
+
+
+@dataclass
+class Live:
+    process: subprocess.Popen
+    client: httpx.Client
+    port: int
+    log_path: Path
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def spawned(self):
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+    def traffic(self, name):
+        return self.client.get("/metrics").json()["models"][name]["traffic"]
+
+
+@contextmanager
+def running(line, port, probe="/health", cwd=None, **variables):
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        env = os.environ | variables
+        process = subprocess.Popen(list(map(str, line)), stdout=log, stderr=log, env=env, cwd=cwd)
+        try:
+            with httpx.Client(
+                base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False
+            ) as client:
+                live = Live(process, client, port, Path(log.name))
+                wait_for(lambda: process.poll() is not None or client.get(probe).is_success, 120)
+                assert process.poll() is None, live.log
+                yield live
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                family = psutil.Process(process.pid).children(recursive=True)
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(20)
+                for straggler in psutil.wait_procs(family, timeout=0.5)[1]:
+                    straggler.kill()
+            process.kill()
+            process.wait()
+
+
+def serve(models, *arguments, **settings):
+    port = free_port()
+    line = [
+        sys.executable,
+        "-m",
+        "tabserve",
+        "serve",
+        "--models",
+        models,
+        "--port",
+        port,
+        *arguments,
+    ]
+    return running(
+        line, port, **{f"TABSERVE_{key.upper()}": str(value) for key, value in settings.items()}
+    )

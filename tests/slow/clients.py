@@ -1,0 +1,85 @@
+"""Other servers' own clients, unchanged. This runs in their environment: clients.py NAME ARGUMENT."""
+
+import asyncio
+import json
+import sys
+
+import numpy as np
+
+FLOWERS = np.array([[5.1, 3.5, 1.4, 0.2], [6.7, 3.0, 5.2, 2.3]])
+NAMES = ["sepal_length", "sepal_width", "petal_length", "petal_width"]
+
+
+def triton(url):
+    import tritonclient.http as http
+
+    client, found = http.InferenceServerClient(url.removeprefix("http://")), []
+    assert client.is_server_live()
+    assert client.is_server_ready()
+    assert client.is_model_ready("iris", "1")
+    assert client.get_model_metadata("iris")["name"] == "iris"
+    for binary in True, False:
+        matrix = http.InferInput("x", [2, 4], "FP32").set_data_from_numpy(
+            FLOWERS.astype("f4"), binary
+        )
+        result = client.infer(
+            "iris", [matrix], request_compression_algorithm="gzip" if binary else None
+        )
+        assert result.as_numpy("predict_proba").shape == (2, 3)
+        found.append(result.as_numpy("predict").astype(str).tolist())
+    columns = {
+        "age": [75],
+        "spend": [3.5],
+        "visits": [1],
+        "plan": ["Plus"],
+        "region": ["north"],
+        "member": [True],
+    }
+    inputs = []
+    for name, values in columns.items():
+        array = np.array(values, object if isinstance(values[0], str) else None)
+        inputs.append(
+            http.InferInput(name, [1], http.np_to_triton_dtype(array.dtype)).set_data_from_numpy(
+                array
+            )
+        )
+    result = client.infer("customers", inputs, outputs=[http.InferRequestedOutput("predict")])
+    return [*found, result.as_numpy("predict").astype(str).tolist()]
+
+
+def kserve(url):
+    from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+
+    async def ask():
+        client, found = InferenceRESTClient(RESTConfig(protocol="v2")), []
+        assert await client.is_server_live(url)
+        assert await client.is_server_ready(url)
+        assert await client.is_model_ready(url, "iris")
+        for binary in True, False:
+            matrix = InferInput("x", [2, 4], "FP64")
+            matrix.set_data_from_numpy(FLOWERS, binary_data=binary)
+            response = await client.infer(url, InferRequest("iris", [matrix]), model_name="iris")
+            found.append(response.outputs[0].as_numpy().astype(str).tolist())
+        return found
+
+    return asyncio.run(ask())
+
+
+def save_for_mlflow(folder):
+    import joblib
+    import mlflow.sklearn
+    import pandas as pd
+    from sklearn.datasets import load_iris
+    from sklearn.linear_model import LogisticRegression
+
+    iris = load_iris()
+    frame = pd.DataFrame(iris.data, columns=NAMES)
+    model = LogisticRegression(max_iter=500).fit(frame, iris.target_names[iris.target])
+    mlflow.sklearn.save_model(
+        model, f"{folder}/mlflow", pip_requirements=[], serialization_format="cloudpickle"
+    )
+    joblib.dump(model, f"{folder}/model.joblib")
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2])))
