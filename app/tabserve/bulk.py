@@ -6,27 +6,22 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from tabserve.cells import Decimal, as_text, number_or_none
 from tabserve.columns import Columns, positional_names
-from tabserve.errors import TabserveError
+from tabserve.engine.step import start_without_scipy
 from tabserve.manifest import MANIFEST, Manifest
+from tabserve.model import Model, load_model
+from tabserve.parallel import in_order
 from tabserve.table import output
 from tabserve.table.binary import ArrowChunk, arrow
 from tabserve.table.reader import Block, Cells, Table
-
-if TYPE_CHECKING:
-    from tabserve.model import Model
-
-# Starting workers takes about as long as scoring this many blocks.
-BLOCKS_WORTH_WORKERS = 4
-BLOCKS_PER_WORKER = 6
+from tabserve.table_scoring import answers, answers_with_errors, valid_rows
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,8 @@ def score_table(
         writer: Any = None if parquet else file
         if not parquet:
             file.write(output.csv_header(names))
-        for scored in _in_order(job, table.blocks):
+        results = in_order(_score_block, job, table.blocks, options.jobs, options.dask)
+        for scored in stack.enter_context(closing(results)):
             if parquet and scored.rows and writer is None:
                 writer = stack.enter_context(
                     arrow().parquet.ParquetWriter(file, scored.content.schema)
@@ -95,39 +91,8 @@ def score_table(
     return rows, failed
 
 
-def _in_order(job: Job, blocks: Iterator[Block]) -> Iterator[Scored]:
-    first = list(islice(blocks, BLOCKS_WORTH_WORKERS))
-    blocks = chain(first, blocks)
-    if len(first) < BLOCKS_WORTH_WORKERS and not job.options.dask:
-        yield from (_score_block(job, block) for block in blocks)
-        return
-    from joblib import Parallel, delayed
-
-    from tabserve.parallel import workers
-
-    # Waves bound the memory: joblib alone would read ahead of a slow writer without limit.
-    with workers(job.options.jobs, job.options.dask) as count, Parallel(batch_size=1) as parallel:
-        while wave := list(islice(blocks, count * BLOCKS_PER_WORKER)):
-            for result in parallel(delayed(_score_or_fail)(job, block) for block in wave):
-                if isinstance(result, TabserveError):
-                    raise result
-                yield result
-
-
-def _score_or_fail(job: Job, block: Block) -> Scored | TabserveError:
-    """Returns a failure instead of raising it, so that the first in the file is the one reported."""
-    try:
-        return _score_block(job, block)
-    except TabserveError as error:
-        return error
-
-
 @lru_cache(maxsize=1)
-def _model(job: Job) -> "Model":
-    # The engine is imported only where blocks are scored, which spares the parent 100 MB.
-    from tabserve.engine.step import start_without_scipy
-    from tabserve.model import load_model
-
+def _model(job: Job) -> Model:
     start_without_scipy()
     gc.set_threshold(200_000)  # Blocks make many small lists, and no cycles.
     with tempfile.TemporaryDirectory() as folder:
@@ -139,8 +104,6 @@ def _model(job: Job) -> "Model":
 
 
 def _score_block(job: Job, block: Block) -> Scored:
-    from tabserve.table_scoring import answers, answers_with_errors, valid_rows
-
     model, cells = _model(job), block.cells()
     validator = model.table_validator(job.decimal)
     if job.options.keep_going:
@@ -154,7 +117,7 @@ def _score_block(job: Job, block: Block) -> Scored:
     return Scored(content, len(cells.rows), found.choices.count(-1))
 
 
-def _arrow_inputs(job: Job, model: "Model", block: Block, cells: Cells) -> list[Any]:
+def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[Any]:
     """The input's columns: as they were if from Parquet, else number features as numbers."""
     if isinstance(block.chunk, ArrowChunk):
         return list(block.chunk.batch.columns)

@@ -55,7 +55,7 @@ def _bare(text: str) -> str:
 def decimal_marks(text: str) -> list[Decimal]:
     """The decimal marks under which the text is a number: none, one or both."""
     text = _bare(text)
-    return [mark for mark in (".", ",") if _NUMBER[mark].fullmatch(text)]  # type: ignore[misc]
+    return [mark for mark in (".", ",") if _NUMBER[mark].fullmatch(text)]
 
 
 def parse_number(text: str, decimal: Decimal | None) -> float:

@@ -16,10 +16,14 @@ class Columns:
     places: tuple[int | None, ...]
     """Where each feature is among the columns, or None for an optional one that is absent."""
     target: int | None
+    in_order: bool = False
+    """Whether the columns are just the features, in the schema's order."""
 
     @classmethod
     def named(cls, schema: Schema, names: Sequence[str], *, strict: bool = True) -> Self:
         """Match by name, whatever the letter case. If `strict`, unknown names are refused."""
+        if tuple(names) == schema.names:
+            return cls(tuple(range(len(names))), None, in_order=True)
         known = (*schema.names, *schema.ignored)
         spellings = Spellings(known)
         found: dict[str, int] = {}
@@ -47,13 +51,18 @@ class Columns:
         cls, schema: Schema, header: Sequence[str] | None, width: int, *, strict: bool = True
     ) -> Self:
         """Match by header or, with none, by position. A blank name is passed over."""
-        names = list(header or positional_names(schema, width))
-        for place, name in enumerate(names):
-            if not name and generated_name(place) in schema.names:
-                names[place] = generated_name(place)
+        names = header or positional_names(schema, width)
+        if not all(names):
+            made = map(generated_name, range(width))
+            names = [
+                name or (other if other in schema.names else "")
+                for name, other in zip(names, made, strict=True)
+            ]
         return cls.named(schema, names, strict=strict)
 
     def validate(self, validator: Validator, rows: Sequence[Row], **options: float) -> Rows:
+        if self.in_order:
+            return validator.rows(rows, **options)
         if None not in self.places:
             return validator.rows(list(map(picker(self.places), rows)), **options)
         pick = picker([-1 if place is None else place for place in self.places])
@@ -68,7 +77,7 @@ def generated_name(place: int) -> str:
 
 
 def positional_names(schema: Schema, width: int) -> Sequence[str]:
-    """Name unnamed columns: as the features, or as in the training table, with or without target."""
+    """Name columns as the features, or as the training table's with or without its target."""
     unlabelled = [name for name in schema.columns if name != schema.target]
     for names in schema.names, schema.columns, unlabelled:
         if len(names) == width:

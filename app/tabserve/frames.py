@@ -61,4 +61,6 @@ def from_frame(validator: Validator, frame: pd.DataFrame) -> Rows:
 def _cells(column: "pd.Series[Any]") -> list[Any]:
     if column.dtype.kind == "M":
         column = column.astype(str).where(column.notna())
-    return column.to_numpy(object, na_value=None).tolist()  # type: ignore[no-any-return]
+    cells = np.array(column, object)
+    cells[column.isna().to_numpy()] = None
+    return list(cells)

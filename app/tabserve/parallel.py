@@ -1,11 +1,37 @@
-"""Where joblib runs its tasks: on this machine's cores, or on a Dask cluster."""
+"""Where work runs: on this machine's cores, or on a Dask cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import joblib
+from joblib.externals.loky import ProcessPoolExecutor
 
 from tabserve.errors import TabserveError
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Starting a worker takes about as long as working through this many items.
+ITEMS_WORTH_WORKERS = 32
+QUEUED_PER_WORKER = 3
+# How far the results may run ahead of the slowest item. This bounds the memory.
+RESULTS_AHEAD = 48
+
+
+def _connect(scheduler: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise TabserveError("--dask needs Dask. Install tabserve's `dask` extra.") from None
+    try:
+        return Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise TabserveError(f"No Dask scheduler answers at {scheduler}: {error}") from None
 
 
 @contextmanager
@@ -15,14 +41,49 @@ def workers(jobs: int | None, scheduler: str | None) -> Iterator[int]:
         # Each task keeps to one thread, so the cores are shared out once.
         with joblib.parallel_config("loky", n_jobs=jobs or -1, inner_max_num_threads=1):
             yield joblib.effective_n_jobs(jobs or -1)
-        return
+    else:
+        with _connect(scheduler), joblib.parallel_config("dask", n_jobs=-1):
+            yield max(1, joblib.effective_n_jobs(-1))
+
+
+def in_order(
+    work: Callable[[Shared, Item], Result],
+    shared: Shared,
+    items: Iterator[Item],
+    jobs: int | None,
+    scheduler: str | None,
+) -> Generator[Result]:
+    """Map over a stream in bounded memory. Results and errors come in the stream's order.
+
+    `joblib.Parallel` would read ahead of a slow consumer without limit. Here this process is also
+    one of the workers, which saves a process and starts the work at once.
+    """
+    first = list(islice(items, ITEMS_WORTH_WORKERS))
+    pending: deque[Any] = deque()
+    with ExitStack() as stack:
+        others, pool, sent = 0, None, shared
+        if scheduler:
+            pool = stack.enter_context(_connect(scheduler))
+            others, sent = sum(pool.nthreads().values()), pool.scatter(shared, hash=False)
+        elif len(first) == ITEMS_WORTH_WORKERS and (others := (jobs or joblib.cpu_count()) - 1):
+            pool = ProcessPoolExecutor(others, env={"OMP_NUM_THREADS": "1"})
+            stack.callback(pool.shutdown, kill_workers=True)
+        room = others * QUEUED_PER_WORKER
+        for item in chain(first, items):
+            if pool and (scheduler or sum(not each.done() for each in pending) < room):
+                pending.append(pool.submit(work, sent, item))
+            else:
+                pending.append(_run_here(work, shared, item))
+            while pending and (pending[0].done() or len(pending) > room + RESULTS_AHEAD):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _run_here(work: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Future[Result]:
+    future: Future[Result] = Future()
     try:
-        from distributed import Client
-    except ImportError:
-        raise TabserveError("--dask needs Dask. Install tabserve's `dask` extra.") from None
-    try:
-        client = Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise TabserveError(f"No Dask scheduler answers at {scheduler}: {error}") from None
-    with client, joblib.parallel_config("dask", n_jobs=-1):
-        yield max(1, joblib.effective_n_jobs(-1))
+        future.set_result(work(shared, item))
+    except TabserveError as error:
+        future.set_exception(error)
+    return future

@@ -20,7 +20,7 @@ from tabserve.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class Pickled:
-    """The engine that is a fitted pipeline. It is also what compiled programs are checked against."""
+    """A fitted pipeline as an engine. Compiled programs are also checked against it."""
 
     pipeline: Any
     schema: Schema

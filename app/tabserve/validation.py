@@ -25,6 +25,7 @@ Row = Sequence[object]
 
 # Validating a slice at a time bounds the memory that a body full of errors can take.
 CELLS_PER_SLICE = 8192
+MANY_ROWS = 32
 
 
 def picker(keys: Sequence[Any]) -> Callable[[Any], Row]:
@@ -91,8 +92,6 @@ class Validator:
         cells = [_cell_schema(feature, decimal, from_table) for feature in features]
         rows = core_schema.list_schema(core_schema.tuple_schema(cells))
         self._validate = SchemaValidator(rows).validate_python
-        numbers = core_schema.list_schema(core_schema.float_schema(strict=True), fail_fast=True)
-        self._numbers = SchemaValidator(numbers).validate_python
         self._width = len(features)
         self._slice = max(1, CELLS_PER_SLICE // self._width)
         self._pick = picker(schema.names)
@@ -103,7 +102,14 @@ class Validator:
         self._pack = struct.Struct(f"={layout}").pack
         needed = [schema.names.index(name) for name in schema.one_of or schema.names]
         self._one_of = needed if all(features[at].optional for at in needed) else []
-        self._all_numbers = all(f.kind == "number" and not f.allowed for f in features)
+        self._all_numbers = all(
+            f.kind == "number" and not (f.allowed or f.missing) for f in features
+        )
+        self._plain_numbers = None
+        if self._all_numbers and decimal != ",":
+            row = core_schema.list_schema(core_schema.float_schema(strict=not from_table))
+            plain = core_schema.list_schema(row, fail_fast=True)
+            self._plain_numbers = SchemaValidator(plain).validate_python
         self._low, self._high = np.array([_bounds(feature) for feature in features]).T
 
     def records(self, records: Sequence[Any]) -> Rows:
@@ -119,6 +125,12 @@ class Validator:
 
     def rows(self, rows: Sequence[Row], *, max_problems: float = MAX_PROBLEMS) -> Rows:
         """Validate values that are in schema order."""
+        if len(rows) >= MANY_ROWS and self._plain_numbers:
+            # Among many plain numbers, NumPy checks the bounds sooner than pydantic does.
+            with suppress(ValidationError):
+                values = self._packed(self._plain_numbers(rows))
+                if self._in_bounds(values):
+                    return Rows(values, {}, {})
         valid: list[Any] = []
         problems: list[Problem] = []
         for start in range(0, len(rows), self._slice):
@@ -138,25 +150,22 @@ class Validator:
         if self._texts:
             texts = {at: [row[at] for row in valid] for at in self._texts}
             valid = list(map(self._pick_floats, valid))
-        packed = bytearray().join(starmap(self._pack, valid))
-        return Rows(np.ndarray((len(rows), self._width), np.float64, packed), texts, {})
+        return Rows(self._packed(valid), texts, {})
 
     def matrix(self, values: Matrix) -> Rows:
         """Validate an array whose columns are in schema order. In an array, NaN means null."""
-        if self._all_numbers and ((values >= self._low) & (values <= self._high)).all():
+        if self._all_numbers and self._in_bounds(values):
             return Rows(np.require(values, np.float64, ["C", "W", "A"]), {}, {})
         cells = values.astype(object)
         cells[np.isnan(values)] = None
         return self.rows(cells.tolist())
 
-    def flat(self, values: list[Any]) -> Rows:
-        """Validate whole rows that were laid end to end."""
-        if self._all_numbers:
-            with suppress(ValidationError):
-                numbers = self._numbers(values)
-                packed = bytearray(struct.pack(f"{len(numbers)}d", *numbers))
-                return self.matrix(np.frombuffer(packed).reshape(-1, self._width))
-        return self.rows(list(zip(*[iter(values)] * self._width, strict=True)))
+    def _packed(self, rows: list[Any]) -> Matrix:
+        packed = bytearray().join(starmap(self._pack, rows))
+        return np.ndarray((len(rows), self._width), np.float64, packed)
+
+    def _in_bounds(self, values: Matrix) -> bool:
+        return bool(((values >= self._low) & (values <= self._high)).all())
 
     def _uneven_records(self, records: Sequence[Any]) -> Rows:
         """The careful way, for records with absent or unknown fields."""

@@ -72,7 +72,7 @@ def choose(
     blend: bool,
     calibrate: bool,
 ) -> Blend:
-    """Choose by the given rows alone. They should come in random order, as only some may be read."""
+    """Choose by the given rows alone. Shuffle them first, as only some may be read."""
     rows = rows[: max(MAX_VALUES // predictions.shape[2], 5000)]
     predictions, actual = predictions[:, rows], actual[rows]
     # Log-loss needs only the true class's probability, which makes the greedy search far quicker.

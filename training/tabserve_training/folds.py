@@ -95,6 +95,6 @@ def _later_splits(dataset: Dataset, groups: Indices, count: int) -> list[Split]:
             splits.append((train, test))
     if len({group for _, test in splits for group in groups[test].tolist()}) < 2:
         raise TableError(
-            f"Too few rows have earlier ones, by {dataset.recipe.time!r}, of two classes to learn from."
+            f"By {dataset.recipe.time!r}, too few rows come after rows of two classes."
         )
     return splits

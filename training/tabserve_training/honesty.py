@@ -35,7 +35,7 @@ class HeldOut:
 def corrected(
     predictions: Matrix, actual: Indices, folds: Folds, chooser: Chooser, seed: int, *, chose: bool
 ) -> HeldOut:
-    """`chooser` takes places in `folds.tested`. With nothing to choose, nothing needs correcting."""
+    """`chooser` takes places in `folds.tested`. Unless it `chose`, nothing needs correcting."""
     rng, tested = np.random.default_rng(seed), folds.tested
     groups = np.unique(folds.groups[tested], return_inverse=True)[1]
     # With repeats a row has several predictions, and one of them speaks for it.

@@ -37,7 +37,7 @@ def tune_rule(
         return Linear(-costs, np.zeros(len(labels))), shown
     at = _index(settings.label, labels)
     scores = np.sort(probabilities[actual == at, at])
-    # Of n + 1 exchangeable rows, a new one falls below the k-th lowest with probability k / (n + 1).
+    # Of n + 1 exchangeable rows, a new one is below the k-th lowest with chance k / (n + 1).
     rank = math.floor((len(scores) + 1) * (1 - settings.min_recall) + 1e-9)
     cut = float(scores[min(max(rank, 1), len(scores)) - 1]) if len(scores) else 0.0
     # The rule is a floor on recall, so it never withholds the label from a likely case.

@@ -58,7 +58,8 @@ def search(
 ) -> Results:
     dataset, skipped = factory.dataset, {}
     allowed = math.inf if seconds is None else seconds * SEARCH_SHARE
-    deadline, planned, spent = time.time() + allowed, [], 0.0
+    deadline, spent = time.time() + allowed, 0.0
+    planned: list[list[Candidate]] = []
     for family in families(candidates, factory):
         cost = estimated_seconds(family, factory, folds) / workers
         if planned and spent + cost > allowed:

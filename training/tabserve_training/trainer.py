@@ -130,7 +130,7 @@ def _hold_out(dataset: Dataset) -> tuple[Dataset, Dataset | None]:
 def _tested(program: Program, test: Dataset) -> HeldOut:
     probabilities, scores = program.run(test.rows)
     method = (
-        f"A random hold-out of {len(test.actual):,} rows, which took no part in choosing or fitting "
+        f"A random hold-out of {len(test.actual):,} rows, with no part in choosing or fitting "
         "the model. Duplicate rows may lie on both sides of it."
     )
     return HeldOut(test.actual, probabilities, scores.argmax(axis=1), None, method)
@@ -185,7 +185,7 @@ def _warn_of_cost(
     seconds = searching / count + max(each.method.seconds(factory.context) for each in tried)
     message = (
         f"{factory.recipe.estimator} on {factory.context.rows:,} rows of {factory.context.width:,} "
-        f"inputs may take about {seconds / 60:,.0f} minutes. A sample, or boosting, would be quicker."
+        f"inputs may take about {seconds / 60:,.0f} minutes. A sample would be quicker."
     )
     if seconds > MAX_SECONDS:
         raise TabserveError(f"{message} The limit is {MAX_SECONDS // 3600} hours.")

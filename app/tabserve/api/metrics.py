@@ -40,7 +40,7 @@ class ModelTraffic(BaseModel):
 
 
 class Drift(BaseModel):
-    """Each feature's stability index over recent rows, once there are enough. Over 0.25 is large."""
+    """Each feature's stability index, once there are enough recent rows. Over 0.25 is large."""
 
     rows: int
     min_rows: int = MIN_ROWS

@@ -1,9 +1,9 @@
 """MLflow's scoring protocol: `POST /invocations`."""
 
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import orjson
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from tabserve import store
@@ -15,6 +15,8 @@ from tabserve.errors import invalid, listed
 from tabserve.model import Model
 from tabserve.rows import Rows
 
+RowsOrColumns = Annotated[list[Any] | dict[str, Any], Field(union_mode="left_to_right")]
+
 
 class Split(TypedDict):
     columns: NotRequired[list[str | int]]
@@ -25,8 +27,8 @@ class Split(TypedDict):
 class Invocation(TypedDict, total=False):
     dataframe_split: Split
     dataframe_records: list[Any]
-    instances: list[Any] | dict[str, Any]
-    inputs: list[Any] | dict[str, Any]
+    instances: RowsOrColumns
+    inputs: RowsOrColumns
 
 
 _check_invocation = TypeAdapter(Invocation).validator.validate_python

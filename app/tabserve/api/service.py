@@ -69,7 +69,8 @@ class Service:
 
     def table(self, call: Call, model: Model) -> tuple[Table, Columns, Cells, Rows]:
         table = parse_table(call, model.schema)
-        cells = Cells([], lines := [])
+        lines: list[int] = []
+        cells = Cells([], lines)
         for block in table.blocks:
             part = block.cells().whole()
             cells.rows.extend(part.rows)

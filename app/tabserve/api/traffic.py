@@ -26,7 +26,7 @@ class Totals:
     """The whole server's traffic."""
 
     requests: dict[tuple[str, str, int], Indices]
-    """By (route, model, status): a count per latency bucket, the overflow, then total nanoseconds."""
+    """By (route, model, status): a count per latency bucket, the overflow, and nanoseconds."""
     labels: dict[str, dict[str, int]]
     recent_bins: dict[str, Indices]
     """By model key: the rows in each (feature, bin), within the drift window."""

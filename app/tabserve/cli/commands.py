@@ -60,7 +60,7 @@ def train(
         Path | None,
         Argument(
             metavar="[TABLE|RECIPE]",
-            help="A table, a TOML recipe, or a shipped recipe's name. With none, the three built-in models.",
+            help="A table, a recipe, or a shipped recipe's name. None: the built-in models.",
         ),
     ] = None,
     target: Annotated[

@@ -23,7 +23,7 @@ def show(text: str = "") -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of figures are set to the right. Nothing is cut to fit, so the output can be piped."""
+    """Figures are set to the right. Nothing is cut to fit, so the output can be piped."""
     from rich.cells import cell_len
 
     rows = list(rows)

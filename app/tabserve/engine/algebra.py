@@ -189,7 +189,7 @@ class Table(Step):
             "arrays that do not match",
         )
         self.require(within(self.columns, width), "an index out of range")
-        return self.values.shape[1]
+        return int(self.values.shape[1])
 
     def run(self, x: Matrix) -> Matrix:
         out = np.zeros((len(x), self.values.shape[1]))

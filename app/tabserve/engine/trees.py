@@ -55,7 +55,7 @@ class Trees(Step):
         if len(self.node_sets):
             self.require(within(self.node_sets, len(self.sets)), "an unknown set")
             self.require(within(self.sets, 2), "a set that is not made of 0 and 1")
-            splits |= self.sets.any(axis=1)[self.node_sets]
+            splits |= self.sets.max(axis=1)[self.node_sets] > 0
         self.require(
             within(self.slots[:, 0], width)
             and within(self.nodes[:, 0], len(self.slots))
@@ -104,17 +104,18 @@ def _sum_trees(
     at, base = np.empty(LANES, np.uint32), np.empty(LANES, np.uint32)
     for start in range(0, len(x), LANES):
         rows = min(LANES, len(x) - start)
-        for row in range(rows):
-            for output in range(outputs):
+        for output in range(outputs):
+            for row in range(rows):
                 sums[output, row] = bias[output]
-            for slot in range(width):
-                value = x[index(start + row), index(slots[slot, 0])]
-                if len(set_starts):
-                    known = 0 <= value < CATEGORIES
-                    codes[index(row * width + slot)] = int(value) if known else CATEGORIES - 1
-                if value != value:
-                    value = np.inf if slots[slot, 1] else -np.inf
+        for slot in range(width):
+            column, stand_in = index(slots[slot, 0]), np.inf if slots[slot, 1] else -np.inf
+            for row in range(rows):
+                value = x[index(start + row), column]
+                value = value if value == value else stand_in
                 inputs[index(row * width + slot)] = np.float32(value) if float32 else value
+        for cell in range(len(codes) if len(set_starts) else 0):
+            known = 0 <= inputs[cell] < CATEGORIES
+            codes[cell] = int(inputs[cell]) if known else CATEGORIES - 1
         # With few rows, the spare lanes walk further trees.
         group = LANES // rows
         for tree in range(group):

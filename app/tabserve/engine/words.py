@@ -27,7 +27,7 @@ class Words:
     def check(self) -> int:
         if len(self.weights) != len(self.vocabulary):
             raise BundleError("its Words step has arrays that do not match")
-        return self.weights.shape[1]
+        return int(self.weights.shape[1])
 
     @cached_property
     def _rows(self) -> dict[str, int]:

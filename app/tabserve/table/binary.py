@@ -9,7 +9,7 @@ from tabserve.cells import as_text
 from tabserve.errors import TableError, listed, suggestion
 from tabserve.table.delimited import Records
 
-CHUNK_CELLS = 2**17
+CHUNK_CELLS = 2**16
 
 
 @dataclass(frozen=True)

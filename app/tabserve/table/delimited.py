@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import filterfalse, islice
-from typing import IO
+from itertools import islice
+from typing import IO, Any
 
 import chardet
 
@@ -20,7 +20,7 @@ from tabserve.table.options import ReadOptions
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
 NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][0-9\x40-\xff]*")
 DELIMITERS = ",;\t| "
-CHUNK_CHARACTERS = 2**20
+CHUNK_CHARACTERS = 2**18
 SAMPLE_LINES = 40
 
 Records = tuple[list[list[str]], Sequence[int]]
@@ -32,12 +32,12 @@ class Dialect:
     delimiter: str
     quoted: bool = True
 
-    def read(self, lines: Iterable[str], *, strict: bool = False) -> "csv.Reader":
+    def read(self, lines: Iterable[str], *, strict: bool = False) -> Any:
         if self.delimiter == " ":
             lines = (line.strip(" \t\r\n").replace("\t", " ") + "\n" for line in lines)
         if strict:  # Spaces after a closing quote are untidy, not ambiguous.
             lines = map(partial(re.compile(r'" +(?=[,;|\t\r\n]|$)').sub, '"'), lines)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         return csv.reader(
             lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True, strict=strict
         )
@@ -91,13 +91,13 @@ def decode(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
             # category repeated on every row would mislead the detector, so it gets each one once.
             stream.seek(0)
             lines = iter(partial(stream.readline, 65536), b"")
-            telling = b"".join(islice(filterfalse(bytes.isascii, lines), 500))
+            telling = b"".join(islice((line for line in lines if not line.isascii()), 500))
             sample = b" ".join(dict.fromkeys(NON_ASCII_WORD.findall(telling)))
         encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]
         if encoding is None:
             raise TableError("This is not a text table. If it is, name its encoding: --encoding.")
     stream.seek(0)
-    return io.TextIOWrapper(stream, encoding, newline="")  # type: ignore[type-var]
+    return io.TextIOWrapper(stream, encoding, newline="")
 
 
 def sniff(lines: list[str], expected: Collection[str]) -> str:

@@ -214,7 +214,9 @@ def _encode(parts: Sequence[Number | Lookup], starts: dict[Source, int]) -> Enco
             )
             distinct, counts = np.unique(part.values, return_counts=True)
             defaults[place] = distinct[counts.argmax()]
-    lookups, edges, state_sizes, entry_columns, entry_values = [], [], [], [], []
+    edges: list[float] = []
+    state_sizes: list[int] = []
+    lookups, entry_columns, entry_values = [], [], []
     for (index, _, states), members in grouped.items():
         cuts, places = members[0][1].edges, np.array([place for place, _ in members])
         lookups.append(

@@ -33,20 +33,16 @@ FUNCTIONS = (np.log, np.log1p, np.sqrt, np.square, np.absolute, np.tanh)
 
 
 def transform(transformer: Any, columns: list[Column]) -> list[Column]:
-    # A sampler acts only while fitting.
-    if transformer in (None, "passthrough") or (
-        hasattr(transformer, "fit_resample") and not hasattr(transformer, "steps")
-    ):
-        return columns
     if is_pipeline(transformer):
         for _, step in transformer.steps:
             columns = transform(step, columns)
         return columns
-    if isinstance(transformer, SelectorMixin) and type(transformer).__module__.startswith(
-        "sklearn."
-    ):
-        if not any(isinstance(column, Text) for column in columns):
-            return [columns[at] for at in transformer.get_support(indices=True)]
+    # A sampler acts only while fitting.
+    if transformer in (None, "passthrough") or hasattr(transformer, "fit_resample"):
+        return columns
+    selects = isinstance(transformer, SelectorMixin) and _is_library(transformer)
+    if selects and not any(isinstance(column, Text) for column in columns):
+        return [columns[at] for at in transformer.get_support(indices=True)]
     # The lookup is by exact type, because a subclass may do anything.
     extractor = TRANSFORMERS.get(type(transformer))
     if extractor is None:
@@ -54,9 +50,12 @@ def transform(transformer: Any, columns: list[Column]) -> list[Column]:
     return extractor(transformer, columns)
 
 
+def _is_library(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith(("sklearn.", "imblearn."))
+
+
 def is_pipeline(estimator: Any) -> bool:
-    own = type(estimator).__module__.startswith(("sklearn.", "imblearn."))
-    return own and isinstance(estimator, pipeline.Pipeline)
+    return _is_library(estimator) and isinstance(estimator, pipeline.Pipeline)
 
 
 def branches(transformer: Any) -> list[tuple[str, Any, list[int]]]:

@@ -74,7 +74,7 @@ def merged_spellings(counts: dict[str, int]) -> dict[str, str]:
     variants = defaultdict(list)
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         variants[fold(value)].append(value)
-    merged = {}
+    merged: dict[str, str] = {}
     for folded, (usual, *rest) in variants.items():
         rarest = min((counts[value] for value in rest), default=0)
         is_code = len(folded) <= 2 and folded not in ("no", "y", "n", "f", "m")

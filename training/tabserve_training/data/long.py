@@ -8,7 +8,7 @@ from tabserve.cells import BOOLEANS, as_text, fold
 from tabserve.errors import TableError
 from tabserve_training.data.raw import RawColumn, RawTable, at_lines
 from tabserve_training.data.target import read_target
-from tabserve_training.recipe import LongSettings, Recipe
+from tabserve_training.recipe import ColumnSettings, LongSettings, Recipe
 
 
 def widen(table: RawTable, recipe: Recipe, long: LongSettings) -> tuple[RawTable, Recipe]:
@@ -37,7 +37,9 @@ def widen(table: RawTable, recipe: Recipe, long: LongSettings) -> tuple[RawTable
     picked = np.flatnonzero(chosen)[np.argsort(people[chosen == 1])]
     dropped = set(map(table.find, recipe.drop))
     given = {table.find(name): settings for name, settings in recipe.columns.items()}
-    columns, settings, drop = {}, {}, [chooser]
+    columns: dict[str, RawColumn] = {}
+    settings: dict[str, ColumnSettings] = {}
+    drop = [chooser]
     for name, column in table.columns.items():
         if name == flag:
             continue

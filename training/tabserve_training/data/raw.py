@@ -20,7 +20,7 @@ MAX_ROWS = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class RawColumn:
-    """Each distinct cell once, so that the work of understanding a column is done once per value."""
+    """Each distinct cell once, so that a column is understood value by value, not row by row."""
 
     values: list[str]
     codes: Indices
@@ -94,8 +94,8 @@ def read_raw(
                     f"The table is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
                     "Use a sample."
                 )
-            for at, column in enumerate(zip(*cells.rows, strict=True)):
-                codes[at].append(_encode(column, places[at]))
+            for at, texts in enumerate(zip(*cells.rows, strict=True)):
+                codes[at].append(_encode(texts, places[at]))
     if not lines:
         raise TableError("The table has a header but no rows.")
     columns, digest = {}, hashlib.sha256()

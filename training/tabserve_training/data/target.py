@@ -42,7 +42,7 @@ def read_target(
         thin = np.median(list(counts.values())) < 5 or len(distinct) > 40
         if numeric and (fractions or thin):
             raise TableError(
-                f"The target {name!r} looks continuous: it has {len(distinct):,} different numbers. "
+                f"The target {name!r} looks continuous: it has {len(distinct):,} values. "
                 "tabserve predicts classes, so group it into a few bands first. If these are "
                 f"classes, pass --set 'columns.{name}.kind=category'."
             )

@@ -102,8 +102,8 @@ class BayesNet(ProbabilisticClassifier):
         if discrete or len(values) <= self.bins:
             return (values[1:] + values[:-1]) / 2
         ends = np.quantile(present, np.linspace(0, 1, self.bins + 1)[1:-1], method="lower")
-        ends = np.unique(np.searchsorted(values, ends).clip(max=len(values) - 2))
-        return np.asarray((values[ends] + values[ends + 1]) / 2)
+        below = np.unique(np.searchsorted(values, ends).clip(max=len(values) - 2))
+        return np.asarray((values[below] + values[below + 1]) / 2)
 
     def _given(self, names: list[Any]) -> list[list[int]]:
         parents: list[list[int]] = [[] for _ in names]

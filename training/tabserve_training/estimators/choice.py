@@ -102,7 +102,7 @@ class ConditionalLogit(ProbabilisticClassifier):
             terms[attribute] = cells
             for column, option in cells:
                 owned[option, column] = True
-        free = [name for name, used in zip(names, owned.any(axis=0), strict=True) if not used]
+        free = [name for name, used in zip(names, owned.sum(axis=0), strict=True) if not used]
         for name, users in (
             dict.fromkeys(free, others) if self.traits is None else self.traits
         ).items():

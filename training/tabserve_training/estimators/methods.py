@@ -29,6 +29,7 @@ from tabserve_training.estimators.choice import ConditionalLogit
 from tabserve_training.estimators.gradient_ascent import GradientAscent
 
 View = Literal["scaled", "plain", "counts", "codes", "choice"]
+Grid = dict[str, list[Any]]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -52,7 +53,7 @@ class Method(Frozen):
     """A method's options. A subclass is a row of the table."""
 
     view: ClassVar[View] = "scaled"
-    default_grid: ClassVar[dict[str, list[Any]]] = {}
+    default_grid: ClassVar[Grid] = {}
     holds_rows: ClassVar[bool] = False
 
     def build(self, context: Context) -> Any:
@@ -112,7 +113,7 @@ class Ascent(Method):
 class Sgd(Method):
     loss: Literal["log", "hinge"] = "log"
     alpha: PositiveFloat = 1e-4
-    default_grid = {"alpha": [1e-4, 1e-3, 1e-2]}
+    default_grid: ClassVar[Grid] = {"alpha": [1e-4, 1e-3, 1e-2]}
 
     def build(self, context: Context) -> Any:
         loss = "log_loss" if self.loss == "log" else "hinge"
@@ -151,7 +152,7 @@ class Tree(Method):
     depth: PositiveInt | None = None
     leaf_size: PositiveInt = 1
     view = "plain"
-    default_grid = {"depth": [3, 6, 12], "leaf_size": [5, 20]}
+    default_grid: ClassVar[Grid] = {"depth": [3, 6, 12], "leaf_size": [5, 20]}
 
     def build(self, context: Context) -> Any:
         return DecisionTreeClassifier(
@@ -163,7 +164,7 @@ class Knn(Method):
     k: PositiveInt = 5
     metric: Literal["euclidean", "manhattan"] = "euclidean"
     weights: Literal["uniform", "distance"] = "uniform"
-    default_grid = {"k": [1, 3, 5, 9, 15, 25]}
+    default_grid: ClassVar[Grid] = {"k": [1, 3, 5, 9, 15, 25]}
     holds_rows = True
 
     def build(self, context: Context) -> Any:
@@ -179,7 +180,7 @@ class Knn(Method):
 
 class GaussianBayes(Method):
     smoothing: PositiveFloat = 1e-9
-    default_grid = {"smoothing": [1e-9, 1e-3, 1e-1]}
+    default_grid: ClassVar[Grid] = {"smoothing": [1e-9, 1e-3, 1e-1]}
 
     def build(self, context: Context) -> Any:
         return GaussianNB(var_smoothing=self.smoothing)
@@ -267,7 +268,7 @@ class Boosting(Method):
     l2: NonNegativeFloat = 1.0
     max_features: Fraction = 1.0
     view = "codes"
-    default_grid = {"iterations": [50, 100, 200, 400]}
+    default_grid: ClassVar[Grid] = {"iterations": [50, 100, 200, 400]}
 
     def build(self, context: Context) -> Any:
         # Its own early stopping would split duplicate rows, so the folds choose the length.

@@ -33,7 +33,7 @@ from tabserve_training.importing.schemas import learn_schema
 from tabserve_training.packaging import Draft
 from tabserve_training.report.content import Findings, coefficients
 
-SEEN = "Measured on the import's sample. Those rows may have been seen in training, so it may be optimistic."
+SEEN = "Measured on the import's sample, whose rows may have been seen in training."
 FROM_SAMPLE = (
     "Its ranges, example and drift baseline come from a sample, not from its training set."
 )
@@ -66,6 +66,7 @@ def import_model(
             description="The original model's own label, which may not be the most probable."
         )
     features = original.schema.features
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
     return Draft(
         original=original,
         program=program,
@@ -75,7 +76,7 @@ def import_model(
         else HeldOut(actual, probabilities, scores.argmax(axis=1), None, SEEN),
         details={"limits": [FROM_SAMPLE], "rule": rule, "tolerance": tolerance},
         provenance={
-            "estimator": f"imported {type(model.steps[-1][1] if hasattr(model, 'steps') else model).__name__}",
+            "estimator": f"imported {type(last).__name__}",
             "source": f"{path.name}, with the sample {sample.name}",
             "data_sha256": table.sha256,
             "coefficients": coefficients(model),
@@ -115,7 +116,7 @@ def _load(path: Path) -> Any:
 
 
 def _has_float32(model: Any) -> bool:
-    """Whether any fitted parameter is in single precision, which limits how well it can be matched."""
+    """Whether a fitted parameter is in single precision, which limits how well it is matched."""
     found = []
 
     class Finder(pickle.Pickler):
@@ -156,7 +157,7 @@ def _compile(
     except (UnsupportedError, BundleError) as error:
         if not allow_pickle:
             raise TabserveError(
-                f"The model cannot be compiled, because of {error}. It can be served through joblib "
+                f"The model cannot be compiled, because of {error}. joblib can serve it "
                 "instead. A pickle runs code, so pass --allow-pickle here and to `tabserve serve`."
             ) from None
         say(f"Not compiled, because of {error}. Serve it with --allow-pickle.")

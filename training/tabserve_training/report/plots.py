@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -66,7 +67,7 @@ def _lines(images: dict[str, str], title: str, curves: Curves, x_label: str, y_l
             for xy, colour in zip(curves.values(), COLOURS, strict=False)
         ]
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=x_label, ylabel=y_label)
-        place = "lower left" if title == "Precision and recall" else "lower right"
+        place: Any = "lower left" if title == "Precision and recall" else "lower right"
         axes.legend(lines, map(_short, curves), frameon=False, fontsize=8, loc=place)
 
 
