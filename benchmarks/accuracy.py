@@ -94,12 +94,13 @@ def main(extra: Sequence[str]) -> None:
     ratios = [row[5] for row in results]
     print(
         f"\nLower on {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}. Geometric means: "
-        f"log-loss ratio {mean_ratio(ratios)}, time ratio {mean_ratio(r[6] / r[7] for r in results)}."
+        f"log-loss ratio {mean_ratio(ratios)}, "
+        f"time ratio {mean_ratio(r[6] / r[7] for r in results)}."
     )
 
 
 def scaling(_: Sequence[str]) -> None:
-    """Training time and memory, on a table of the adult census's shape and one ten times as long."""
+    """Time and memory, on a table of the adult census's shape and one ten times as long."""
 
     def rows() -> Iterator[list[object]]:
         for count in 32_561, 325_610:

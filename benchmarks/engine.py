@@ -126,5 +126,6 @@ def methods(_: Sequence[str]) -> None:
     header = ["Method", "1 row, µs", "Times faster", "10,000 rows, ms", "Times faster"]
     print_table("Each method against its scikit-learn pipeline", header, rows())
     print(
-        f"\nGeometric means: {mean_ratio(r[2] for r in results)} and {mean_ratio(r[4] for r in results)}."
+        f"\nGeometric means: {mean_ratio(r[2] for r in results)} "
+        f"and {mean_ratio(r[4] for r in results)}."
     )

@@ -99,7 +99,7 @@ def soak(arguments: Sequence[str]) -> None:
 
 
 def noisy_neighbour(_: Sequence[str]) -> None:
-    """One client sends the largest allowed bodies without a pause, while another sends single rows."""
+    """One client sends the largest bodies without a pause, while another sends single rows."""
     _prepare()
     record = _records()[0]
     padded = {name: value + 1e-13 for name, value in record.items()}

@@ -159,12 +159,22 @@ def test_an_empty_list_gets_no_predictions(client):
 @pytest.mark.parametrize(
     "body",
     [
-        b"", b"{", b"null", b"[]", b"3", b"\xff\xfe\x00", b'{"model": 3}', b'{"model": "iris"}',
-        b'{"model": "iris", "features": {}}', b'{"model": "iris", "features": [1, 2, 3, 4]}',
-        b'{"model": "iris", "instances": {}}', b'{"model": "iris", "instances": ["abcd", null]}',
-        b'{"model": "iris", "features": {}, "instances": []}', b'{"model": "iris", "features": {"\\ud800": 1}}',
+        b"",
+        b"{",
+        b"null",
+        b"[]",
+        b"3",
+        b"\xff\xfe\x00",
+        b'{"model": 3}',
+        b'{"model": "iris"}',
+        b'{"model": "iris", "features": {}}',
+        b'{"model": "iris", "features": [1, 2, 3, 4]}',
+        b'{"model": "iris", "instances": {}}',
+        b'{"model": "iris", "instances": ["abcd", null]}',
+        b'{"model": "iris", "features": {}, "instances": []}',
+        b'{"model": "iris", "features": {"\\ud800": 1}}',
     ],
-)  # fmt: skip
+)
 def test_a_malformed_body_is_a_422(client, body):
     assert faults(client.post("/predict", content=body))[0]["loc"][0] == "body"
 

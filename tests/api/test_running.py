@@ -196,8 +196,9 @@ def test_the_key_guards_everything_but_probes_and_empty_pages(iris_folder):
         ):
             assert live.client.get(path).is_success
             assert "iris" not in live.client.get(path).text
-        gets = "/models /models/iris /models/iris/report /metrics /openapi.json /v2/models/iris /v2/models/iris/ready"
-        posts = f"/predict {PREDICT} {PREDICT}/ /models/iris/explain /models/iris/evaluate /v2/models/iris/infer /invocations"
+        gets = "/models /models/iris /models/iris/report /metrics /openapi.json /v2/models/iris"
+        posts = f"/predict {PREDICT} {PREDICT}/ /models/iris/explain /models/iris/evaluate"
+        posts += " /v2/models/iris/infer /invocations"
         for headers in {}, {"authorization": "Bearer wrong"}, {"authorization": "s3cret"}:
             assert {
                 live.client.get(path, headers=headers).status_code for path in gets.split()

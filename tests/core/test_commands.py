@@ -112,7 +112,7 @@ def test_ctrl_c_leaves_the_models_untouched(tmp_path, iris_folder):
 
 
 def test_a_long_table_keeps_its_order_across_workers(tmp_path, models):
-    frame = customers(120_000, seed=4)
+    frame = customers(200_000, seed=4)
     frame.to_csv(table := tmp_path / "long.csv", index=False)
     found = scored(command("predict", "customers", table, "--models", models))
     pd.testing.assert_frame_equal(found[frame.columns], frame)
@@ -121,7 +121,12 @@ def test_a_long_table_keeps_its_order_across_workers(tmp_path, models):
     )
 
 
-BAD = "sepal_length,sepal_width,petal_length,petal_width,label\n5,3,1,0.2,=A1\n5,wide,1,0.2,b\n5,3\n7,3,6,2.9,-1\n"
+BAD = """sepal_length,sepal_width,petal_length,petal_width,label
+5,3,1,0.2,=A1
+5,wide,1,0.2,b
+5,3
+7,3,6,2.9,-1
+"""
 
 
 def test_a_bad_row_fails_the_run_and_writes_nothing(tmp_path):

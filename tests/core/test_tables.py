@@ -103,7 +103,7 @@ def test_a_workbook_with_two_tables_asks_which(tmp_path):
         ("1.5,x\n2.5,y\n3.5,x\n", ["1.5", "x"]),
         ("low,x\nhigh,y\nlow,x\nhigh,x\n", ["low", "x"]),
         (
-            '18.0   8   307.0\t"big blue car"\n15.0   4   ?    \t"van"\n16.0   6   99.5\t"red car"\n',
+            '18.0   8   307.0\t"big blue car"\n15.0   4   ?    \t"van"\n16.0   6   99.5\t"red"\n',
             ["18.0", "8", "307.0", "big blue car"],
         ),
     ],
@@ -158,9 +158,18 @@ def test_decimal_commas_are_proved_by_the_table():
 
 @pytest.mark.parametrize(
     ("text", "decimal", "number"),
-    [("1.234,5", None, 1234.5), ("1,234", ",", 1.234), ("1,234", ".", 1234), ("1.234", ",", 1234),
-     ("$1,200.50", None, 1200.5), ("\u22123", None, -3), ("(4)", None, -4), ("1\xa0234", None, 1234), ("1e-3", None, 0.001)],
-)  # fmt: skip
+    [
+        ("1.234,5", None, 1234.5),
+        ("1,234", ",", 1.234),
+        ("1,234", ".", 1234),
+        ("1.234", ",", 1234),
+        ("$1,200.50", None, 1200.5),
+        ("\u22123", None, -3),
+        ("(4)", None, -4),
+        ("1\xa0234", None, 1234),
+        ("1e-3", None, 0.001),
+    ],
+)
 def test_numbers_as_people_write_them(text, decimal, number):
     assert parse_number(text, decimal) == number
 

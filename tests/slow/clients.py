@@ -1,4 +1,4 @@
-"""Other servers' own clients, unchanged. This runs in their environment: clients.py NAME ARGUMENT."""
+"""Other servers' own clients, run in their own environment: clients.py NAME ARGUMENT."""
 
 import asyncio
 import json

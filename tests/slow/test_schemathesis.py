@@ -2,7 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = "not_a_server_error,status_code_conformance,"
+CHECKS += "content_type_conformance,response_schema_conformance"
 
 
 def test_generated_requests_find_no_500_and_no_schema_mismatch(server, tmp_path):

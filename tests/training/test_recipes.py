@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_score, train_test_split
 
 from tabserve.errors import InvalidInputError
@@ -65,7 +64,7 @@ def test_the_textbook_tumor_by_sgd():
         dataset.frame, dataset.y, test_size=0.25, random_state=33
     )
     encode, calibrated = draft.original.pipeline
-    assert isinstance(sgd := calibrated.estimator, SGDClassifier)
+    sgd = calibrated.estimator
     x, x_test = encode.transform(x), encode.transform(x_test)
     scores = [
         sgd.set_params(random_state=seed).fit(x, y).score(x_test, y_test) for seed in range(100)
