@@ -35,7 +35,7 @@ services:
       TABSERVE_MAX_WAITING_BYTES:
       TABSERVE_UPLOAD_SECONDS:
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/ready')"]
+      test: python -c "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/ready')"
       interval: 10s
       start_period: 30s
     init: true
