@@ -17,7 +17,8 @@ from tabserve.model import Model, load_model
 from tabserve_training.packaging import package
 from tabserve_training.publishing import publish
 from tabserve_training.recipe import load_recipe
-from tabserve_training.trainer import Run, train
+from tabserve_training.search import Run
+from tabserve_training.trainer import train
 
 VARIANTS = [
     ("logistic", {}),

@@ -6,7 +6,8 @@ from benchmarks.harness import print_table
 from tabserve.measures import row_losses
 from tabserve_training.estimators.methods import METHODS
 from tabserve_training.recipe import builtin_recipes, load_recipe
-from tabserve_training.trainer import Run, train
+from tabserve_training.search import Run
+from tabserve_training.trainer import train
 
 
 def main(_: Sequence[str]) -> None:

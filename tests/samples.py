@@ -10,7 +10,8 @@ from tabserve.model import load_model
 from tabserve_training.packaging import package
 from tabserve_training.publishing import publish
 from tabserve_training.recipe import SHIPPED, load_recipe
-from tabserve_training.trainer import Run, train
+from tabserve_training.search import Run
+from tabserve_training.trainer import train
 
 DATA = SHIPPED / "data"
 FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}

@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sklearn import ensemble, neighbors, tree
 import tabserve
 from tabserve.engine import storage
 from tabserve.engine.step import Step
+from tabserve.engine.storage import parts
 from tabserve.engine.trees import Trees
 from tabserve.errors import BundleError
 from tabserve.model import load_model
@@ -29,15 +31,6 @@ TREES = {
         max_iter=4, min_samples_leaf=2
     ),
 }
-
-
-def parts(step):
-    yield step
-    for field in fields(step):
-        value = getattr(step, field.name)
-        for child in value if isinstance(value, tuple) else [value]:
-            if type(child) in storage.NAMES:
-                yield from parts(child)
 
 
 def compiled(model, width):
@@ -131,7 +124,7 @@ def test_a_step_that_passes_its_check_stays_in_bounds(folder, monkeypatch):
     refused = 0
     for step, inputs in with_inputs(program.probabilities, width):
         assert isinstance(step, Step)
-        module = __import__(type(step).__module__, fromlist=["_"])
+        module = sys.modules[type(step).__module__]
         for name, kernel in list(vars(module).items()):
             if hasattr(kernel, "py_func"):
                 monkeypatch.setattr(module, name, kernel.py_func)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tabserve_training.blending import choose
 from tabserve_training.data.dataset import load_dataset
 from tabserve_training.folds import Folds, grouped_splits, make_folds
-from tabserve_training.honesty import corrected
+from tabserve_training.honesty import Choice, corrected
 from tests.samples import customers, draft_for, recipe_for
 
 FOREST = {"estimator": "forest", "options": {"trees": 20}}
@@ -35,9 +35,9 @@ def test_picking_the_best_of_many_guessers_is_corrected_for():
         folds = Folds([(actual, np.arange(100))], np.arange(100), "")
 
         def chooser(rows, guesses=guesses, actual=actual):
-            return choose(guesses, actual, rows, "accuracy", blend=False, calibrate=False), None
+            return Choice(choose(guesses, actual, rows, "accuracy", blend=False, calibrate=False))
 
-        naive.append(np.mean(chooser(np.arange(100))[0].apply(guesses).argmax(axis=1) == actual))
+        naive.append(np.mean(chooser(np.arange(100)).blend.apply(guesses).argmax(axis=1) == actual))
         honest.append(accuracy(corrected(guesses, actual, folds, chooser, seed, chose=True)))
     assert np.mean(naive) > 0.6
     assert np.mean(honest) == pytest.approx(0.5, abs=0.04)

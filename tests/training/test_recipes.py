@@ -9,6 +9,7 @@ from tabserve.errors import InvalidInputError
 from tabserve.measures import measure
 from tabserve_training.data.dataset import load_dataset
 from tabserve_training.fitting import quietly
+from tabserve_training.report.content import coefficients
 from tests.samples import DATA, draft_for, model_for, recipe_for
 
 
@@ -87,7 +88,7 @@ def test_travel_mode(tmp_path):
     draft = draft_for("travel-mode")
     terms = {
         each["term"]: (each["coefficient"], each["standard_error"])
-        for each in draft.provenance["coefficients"]
+        for each in coefficients(draft.original.pipeline)
     }
     expected = {
         "gc": (-0.0155015, 0.004408),

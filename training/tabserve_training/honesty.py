@@ -11,14 +11,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabserve.engine.step import Step
+from tabserve.manifest import DecisionRule
 from tabserve.rows import Indices, Matrix
 from tabserve_training.blending import Blend
 from tabserve_training.folds import Folds
 from tabserve_training.rules import decide_labels
 
-Chooser = Callable[[Indices], tuple[Blend, Step | None]]
-
 RESAMPLES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """All that is decided by looking at out-of-fold predictions."""
+
+    blend: Blend
+    rule: Step | None = None
+    shown_rule: DecisionRule | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +41,13 @@ class HeldOut:
 
 
 def corrected(
-    predictions: Matrix, actual: Indices, folds: Folds, chooser: Chooser, seed: int, *, chose: bool
+    predictions: Matrix,
+    actual: Indices,
+    folds: Folds,
+    chooser: Callable[[Indices], Choice],
+    seed: int,
+    *,
+    chose: bool,
 ) -> HeldOut:
     """`chooser` takes places in `folds.tested`. Unless it `chose`, nothing needs correcting."""
     rng, tested = np.random.default_rng(seed), folds.tested
@@ -44,7 +58,7 @@ def corrected(
     method = folds.description
     if not chose:
         probabilities = predictions[0, spoken]
-        choices = decide_labels(chooser(spoken)[1], probabilities)
+        choices = decide_labels(chooser(spoken).rule, probabilities)
         return HeldOut(actual[tested[spoken]], probabilities, choices, groups[spoken], f"{method}.")
     probabilities = np.empty((len(spoken), predictions.shape[2]))
     choices, times_out = np.empty(len(spoken), np.int64), np.zeros(len(spoken))
@@ -57,9 +71,9 @@ def corrected(
         # Each of the choices that left a row out is equally likely to be the one that is kept.
         taken = np.flatnonzero(out & (rng.random(len(spoken)) * times_out < 1))
         if len(taken):
-            blend, rule = chooser(rng.permutation(np.repeat(np.arange(len(tested)), draws[groups])))
-            probabilities[taken] = blend.apply(predictions, spoken[taken])
-            choices[taken] = decide_labels(rule, probabilities[taken])
+            choice = chooser(rng.permutation(np.repeat(np.arange(len(tested)), draws[groups])))
+            probabilities[taken] = choice.blend.apply(predictions, spoken[taken])
+            choices[taken] = decide_labels(choice.rule, probabilities[taken])
     method += (
         ". Corrected for picking the winner by bootstrap bias correction: each row is predicted "
         "by a choice that was made on a resample without it."

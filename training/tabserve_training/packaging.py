@@ -1,7 +1,7 @@
 """Gathers a verified model into the files of a bundle."""
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -23,7 +23,8 @@ from tabserve.validation import Validator
 from tabserve_training.compile.program import perturbed
 from tabserve_training.data.summary import as_value, background
 from tabserve_training.honesty import HeldOut
-from tabserve_training.report.content import Findings
+from tabserve_training.report.content import Findings, coefficients
+from tabserve_training.report.page import render_report
 
 PROBES = 3
 SUMMARISED_ROWS = 5000
@@ -42,12 +43,10 @@ class Draft:
     """The manifest's fields that only the trainer or the importer knows."""
     provenance: dict[str, Any]
     findings: Findings
-    recipe: bytes | None = field(default=None)
+    recipe: bytes | None = None
 
 
 def package(name: str, draft: Draft) -> tuple[Manifest, dict[str, bytes]]:
-    from tabserve_training.report.page import render_report
-
     original, held_out = draft.original, draft.held_out
     engine: Engine = draft.program or original
     labels = tuple(np.asarray(original.pipeline.classes_).tolist())
@@ -70,6 +69,7 @@ def package(name: str, draft: Draft) -> tuple[Manifest, dict[str, bytes]]:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             rows=len(draft.rows.values),
             libraries=libraries,
+            coefficients=coefficients(original.pipeline),
             **draft.provenance,
         ),
         engine="compiled" if draft.program else "joblib",

@@ -10,15 +10,26 @@ from joblib import Parallel, delayed
 
 from tabserve.errors import TabserveError
 from tabserve.rows import Matrix
+from tabserve_training.data.dataset import Say
 from tabserve_training.estimators.methods import Boosting
 from tabserve_training.fitting import predict_fold
 from tabserve_training.folds import Folds
 from tabserve_training.pipelines import Candidate, PipelineFactory
 
-Progress = Callable[[int, int], None]
-
 # The search may take this share of a budget. The rest is for the final fit and its checks.
 SEARCH_SHARE = 0.55
+WARN_SECONDS = 60
+MAX_SECONDS = 6 * 3600
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a run is carried out. Nothing here changes its result."""
+
+    say: Say = lambda text: None
+    progress: Callable[[int, int], None] = lambda done, total: None
+    jobs: int | None = None
+    dask: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,7 @@ class Results:
     skipped: dict[str, str]
 
 
-def families(candidates: Sequence[Candidate], factory: PipelineFactory) -> list[list[Candidate]]:
+def _families(candidates: Sequence[Candidate], factory: PipelineFactory) -> list[list[Candidate]]:
     """Boosters that differ only in length share one fit. Each family lists the longest last."""
     grouped: dict[str, dict[int, Candidate]] = {}
     for candidate in candidates:
@@ -41,32 +52,38 @@ def families(candidates: Sequence[Candidate], factory: PipelineFactory) -> list[
     return [[family[length] for length in sorted(family)] for family in grouped.values()]
 
 
-def estimated_seconds(family: list[Candidate], factory: PipelineFactory, folds: Folds) -> float:
-    rows = max(2, max(len(train) for train, _ in folds.splits))
-    return family[-1].method.seconds(replace(factory.context, rows=rows)) * len(folds.splits)
+def _warn_of_cost(seconds: float, factory: PipelineFactory, say: Say) -> None:
+    message = (
+        f"{factory.recipe.estimator} on {factory.context.rows:,} rows of {factory.context.width:,} "
+        f"inputs may take about {seconds / 60:,.0f} minutes. A sample would be quicker."
+    )
+    if seconds > MAX_SECONDS:
+        raise TabserveError(f"{message} The limit is {MAX_SECONDS // 3600} hours.")
+    if seconds > WARN_SECONDS:
+        say(message)
 
 
 def search(
     candidates: Sequence[Candidate],
     factory: PipelineFactory,
     folds: Folds,
-    progress: Progress,
-    *,
+    run: Run,
     seconds: float | None,
-    workers: int,
-    remote: bool,
 ) -> Results:
-    dataset, skipped = factory.dataset, {}
+    dataset, workers, skipped = factory.dataset, run.jobs or 1, {}
+    in_fold = replace(factory.context, rows=max(2, *(len(train) for train, _ in folds.splits)))
     allowed = math.inf if seconds is None else seconds * SEARCH_SHARE
     deadline, spent = time.time() + allowed, 0.0
     planned: list[list[Candidate]] = []
-    for family in families(candidates, factory):
-        cost = estimated_seconds(family, factory, folds) / workers
+    for family in _families(candidates, factory):
+        cost = family[-1].method.seconds(in_fold) * len(folds.splits) / workers
         if planned and spent + cost > allowed:
             skipped[str(family[-1])] = "it would not fit in the budget"
         else:
             planned.append(family)
             spent += cost
+    last_fit = max(family[-1].method.seconds(factory.context) for family in planned)
+    _warn_of_cost(spent + last_fit, factory, run.say)
     y = dataset.y
     tasks = [
         delayed(predict_fold)(
@@ -81,11 +98,11 @@ def search(
         for split in folds.splits
     ]
     # Starting workers takes over a second, which a small search would never win back.
-    jobs = 1 if spent * workers < 2 and not remote else None
+    jobs = 1 if spent * workers < 2 and not run.dask else None
     outcomes = []
     for outcome in Parallel(jobs, return_as="generator", batch_size=1)(tasks):
         outcomes.append(outcome)
-        progress(len(outcomes), len(tasks))
+        run.progress(len(outcomes), len(tasks))
     finished, predictions, count = [], [], len(folds.splits)
     for at, family in enumerate(planned):
         parts = outcomes[at * count : (at + 1) * count]

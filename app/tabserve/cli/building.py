@@ -30,11 +30,12 @@ def train(
         raise TabserveError("Name the table too: tabserve train TABLE --target COLUMN.")
     recipes = [load_recipe(path, overrides) for path in ([source] if source else builtin_recipes())]
     from tabserve_training import trainer
+    from tabserve_training.search import Run
 
     for recipe in recipes:
         say(f"Training {recipe.name}")
         with progress_bar("Fitting") as advance:
-            draft = trainer.train(recipe, trainer.Run(say, advance, jobs, dask))
+            draft = trainer.train(recipe, Run(say, advance, jobs, dask))
         _publish(recipe.name, draft, models)
 
 

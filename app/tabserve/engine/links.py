@@ -46,15 +46,19 @@ class Apply(Step):
         return FUNCTIONS[self.function](x)
 
 
-@dataclass(frozen=True, eq=False)
-class Softmax(Step):
-    """The softmax of `x * sharpness`. A single column is the log-odds of the second class."""
-
-    sharpness: float = 1.0
+class _Link(Step):
+    """Gives a probability per class. A single input column stands for the second of two."""
 
     def check(self, width: int) -> int:
         self.require(width, "no inputs")
         return max(width, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(_Link):
+    """The softmax of `x * sharpness`. A single column is the log-odds of the second class."""
+
+    sharpness: float = 1.0
 
     def run(self, x: Matrix) -> Matrix:
         rows, width = x.shape
@@ -82,7 +86,7 @@ def _softmax(x: Matrix, out: Matrix, sharpness: float) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Normalise(Step):
+class Normalise(_Link):
     """`(x + floor) ** power`, scaled to sum to 1: temperature scaling, or a plain rescaling.
 
     A single column is the probability of the second class. A row of zeros becomes uniform.
@@ -90,10 +94,6 @@ class Normalise(Step):
 
     floor: float = 0.0
     power: float = 1.0
-
-    def check(self, width: int) -> int:
-        self.require(width, "no inputs")
-        return max(width, 2)
 
     def run(self, x: Matrix) -> Matrix:
         rows, width = x.shape

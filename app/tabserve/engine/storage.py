@@ -1,5 +1,6 @@
 """A program as data: a JSON tree that names its arrays."""
 
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Annotated, Any, get_args, get_origin
 
@@ -43,6 +44,15 @@ KINDS: dict[str, type] = {
 NAMES = {kind: name for name, kind in KINDS.items()}
 
 
+def parts(step: Any) -> Iterator[Any]:
+    """A program or step, and every step within it."""
+    yield step
+    for value in (getattr(step, field.name) for field in fields(step)):
+        for child in value if isinstance(value, tuple) else [value]:
+            if type(child) in NAMES:
+                yield from parts(child)
+
+
 def dump(value: Any, arrays: Arrays, declared: Any = None) -> Any:
     """Describe a program as JSON, adding its arrays to `arrays`."""
     if get_origin(declared) is Annotated:
@@ -52,8 +62,8 @@ def dump(value: Any, arrays: Arrays, declared: Any = None) -> Any:
     if isinstance(value, tuple):
         return [dump(item, arrays) for item in value]
     if type(value) in NAMES:
-        parts = {f.name: dump(getattr(value, f.name), arrays, f.type) for f in fields(value)}
-        return {"step": NAMES[type(value)], **parts}
+        content = {f.name: dump(getattr(value, f.name), arrays, f.type) for f in fields(value)}
+        return {"step": NAMES[type(value)], **content}
     return declared(value) if declared in (bool, int, float, str) else value
 
 

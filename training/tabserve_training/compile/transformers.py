@@ -19,6 +19,7 @@ from tabserve_training.compile import encoders
 from tabserve_training.compile.columns import (
     Column,
     Lookup,
+    Number,
     Text,
     UnsupportedError,
     derived,
@@ -233,11 +234,9 @@ def _prepare(prepare: Prepare, columns: list[Column]) -> list[Column]:
     for name in prepare.dates:
         result += derived(Calendar(0), [named[name]])
     if prepare.ratios:
-        used = list(dict.fromkeys(name for pair in prepare.ratios for name in pair))
-        numbers = [name for name, column in named.items() if not isinstance(column, Lookup | Text)]
-        used = numbers if len(numbers) == len(named) else used  # All of them need no copying.
-        pairs = np.array([[used.index(name) for name in pair] for pair in prepare.ratios])
-        result += derived(Ratios(pairs, LARGEST), [named[name] for name in used])
+        numbers = {name: column for name, column in named.items() if isinstance(column, Number)}
+        pairs = np.array([[list(numbers).index(name) for name in pair] for pair in prepare.ratios])
+        result += derived(Ratios(pairs, LARGEST), list(numbers.values()))
     return result
 
 

@@ -1,4 +1,4 @@
-"""One import, from a joblib file and a sample to the files of a bundle."""
+"""One import, from a joblib file and a sample to a model that is ready to be packaged."""
 
 import io
 import pickle
@@ -12,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 
 from tabserve.engine.neighbours import Neighbours
 from tabserve.engine.program import Program
-from tabserve.engine.storage import NAMES, dump
+from tabserve.engine.storage import parts
 from tabserve.engine.support import Kernel
 from tabserve.errors import BundleError, TabserveError
 from tabserve.evaluation import label_indices
@@ -31,7 +31,7 @@ from tabserve_training.fitting import quietly
 from tabserve_training.honesty import HeldOut
 from tabserve_training.importing.schemas import learn_schema
 from tabserve_training.packaging import Draft
-from tabserve_training.report.content import Findings, coefficients
+from tabserve_training.report.content import Findings
 
 SEEN = "Measured on the import's sample, whose rows may have been seen in training."
 FROM_SAMPLE = (
@@ -60,7 +60,7 @@ def import_model(
         tolerance = 1e-5 if _has_float32(model) else 1e-9
         program = _compile(original, rows, tolerance, allow_pickle, say)
         probabilities, scores = (program or original).run(rows)
-    steps, rule = str(dump(program, {})), None
+    steps, rule = parts(program) if program else (), None
     if program and (program.scores or program.rule):
         rule = DecisionRule(
             description="The original model's own label, which may not be the most probable."
@@ -79,10 +79,7 @@ def import_model(
             "estimator": f"imported {type(last).__name__}",
             "source": f"{path.name}, with the sample {sample.name}",
             "data_sha256": table.sha256,
-            "coefficients": coefficients(model),
-            "contains_training_rows": any(
-                f"'step': '{NAMES[kind]}'" in steps for kind in (Kernel, Neighbours)
-            ),
+            "contains_training_rows": any(isinstance(step, Kernel | Neighbours) for step in steps),
         },
         findings=Findings([Decision(each.name, each.kind, feature=each) for each in features]),
     )
