@@ -2,7 +2,10 @@
 
 import math
 import re
+import sys
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Final, Literal
 
@@ -34,9 +37,14 @@ _NUMBER = {
 class CellError(ValueError):
     """A value that its feature refuses. `code` becomes the `type` of the API's error."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, hint: Callable[[], str] = str) -> None:
         super().__init__(message)
         self.code = code
+        # Finding the nearest value is slow, so it waits until the error is really shown.
+        self._hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self._hint()}".rstrip()
 
 
 def fold(text: str) -> str:
@@ -134,6 +142,7 @@ class CellParser:
         self.feature = feature
         self.decimal = decimal
         self.categories = Spellings(feature.categories)
+        self._suggest = lru_cache(maxsize=256)(partial(suggestion, valid=feature.categories))
         # Tables write NaN for a missing value. JSON has null, so there "NaN" is a bad number.
         usual = MISSING if from_table or feature.kind != "number" else MISSING - {"nan"}
         self.missing = ({""} if feature.kind == "text" else usual) | set(map(fold, feature.missing))
@@ -161,7 +170,7 @@ class CellParser:
         if isinstance(value, bool) or ("%" in str(value) and feature.unit != "%"):
             raise CellError("float_type", f"Expected a number, got {quoted(value)}.")
         number = parse_number(value, self.decimal) if isinstance(value, str) else value
-        if not abs(number) < 1.8e308:
+        if not abs(number) <= sys.float_info.max:
             raise CellError("finite_number", f"Expected a finite number, got {quoted(value)}.")
         if feature.minimum is not None and number < feature.minimum:
             raise CellError(
@@ -188,8 +197,8 @@ class CellParser:
             return float(index)
         if self.feature.open:
             return float(len(self.feature.categories))
-        hint = suggestion(text, self.feature.categories)
-        raise CellError("unknown_category", f"Unknown category {quoted(text)}. {hint}")
+        hint = partial(self._suggest, text[:100])
+        raise CellError("unknown_category", f"Unknown category {quoted(text)}.", hint)
 
     def _boolean(self, value: str | float) -> float:
         if (number := BOOLEANS.get(fold(as_text(value)))) is None:

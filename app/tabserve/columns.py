@@ -60,7 +60,7 @@ class Columns:
             ]
         return cls.named(schema, names, strict=strict)
 
-    def validate(self, validator: Validator, rows: Sequence[Row], **options: float) -> Rows:
+    def validate(self, validator: Validator, rows: Sequence[Row], **options: int) -> Rows:
         if self.in_order:
             return validator.rows(rows, **options)
         if None not in self.places:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from itertools import islice
+from heapq import nlargest
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 MAX_PROBLEMS = 20
@@ -73,6 +74,14 @@ def listed(values: Iterable[object]) -> str:
 def suggestion(given: str, valid: Iterable[str]) -> str:
     """Name the valid value nearest to a mistaken one or, if none is near, list them."""
     folded = {name.casefold(): name for name in valid}
-    if nearest := get_close_matches(given[:100].casefold(), folded, n=1):
+    # A long list is first cut to the names that share the most pairs of letters.
+    given = given[:100].casefold()
+    pairs = set(pairwise(given))
+    likely = nlargest(
+        MAX_LISTED,
+        folded,
+        key=lambda name: len(pairs.intersection(pairwise(name))) / (len(given) + len(name) + 1),
+    )
+    if nearest := get_close_matches(given, likely, n=1):
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"Expected one of: {listed(folded.values())}."

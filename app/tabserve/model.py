@@ -1,6 +1,7 @@
 """A loaded bundle: valid rows in, scores out."""
 
 import time
+import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -11,7 +12,7 @@ from tabserve.bundle import Sections, read_arrays
 from tabserve.cells import Decimal, as_text, format_date
 from tabserve.engine.step import kernel
 from tabserve.errors import BundleError, TabserveError, invalid
-from tabserve.manifest import ARRAYS, Manifest, read_manifest, refusal
+from tabserve.manifest import Manifest, read_manifest, refusal
 from tabserve.rows import Indices, Matrix, Notice, Rows, Scores
 from tabserve.schema import Feature
 from tabserve.validation import Validator
@@ -27,7 +28,8 @@ class Model:
         self.path = path
         self.name, self.version = path.parent.name, path.name
         # A deleted model's name and version can come back with other contents.
-        self.key = f"{self.name}/{self.version}/{manifest.checksums.get(ARRAYS, '')[:12]}"
+        contents = repr((manifest.checksums, manifest.labels, manifest.provenance.created))
+        self.key = f"{self.name}/{self.version}/{zlib.crc32(contents.encode()):x}"
         self.manifest = manifest
         self.schema = manifest.schema_
         self.labels = manifest.labels

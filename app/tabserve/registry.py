@@ -32,8 +32,7 @@ class Registry:
         self._spare: dict[tuple[str, str], tuple[Stamp, Model]] = {}
         self._lock = threading.Lock()
 
-    def refresh(self, only: str | None = None) -> None:
-        """Follow the folder: for every model, or for one."""
+    def refresh(self) -> None:
         with self._lock:
             found = store.find_models(self.folders)
             for name in self._stamps.keys() - found.keys():
@@ -41,14 +40,19 @@ class Registry:
                 del self._stamps[name]
                 self.models = _without(self.models, name)
                 self.refused = _without(self.refused, name)
-            for name, folder in found.items():
-                if only in (None, name):
-                    self._follow(folder)
+            for folder in found.values():
+                self._follow(folder)
             self._spare = {
                 key: (stamp, model)
                 for key, (stamp, model) in self._spare.items()
                 if model.path.parent == found.get(model.name) and stamp == _stamp(model.path)
             }
+
+    def serve(self, bundle: Path) -> Model:
+        """Make one bundle current, for a process that follows another instead of the folder."""
+        model = self._load(bundle)
+        self.models, self._spare = {**self.models, model.name: model}, {}
+        return model
 
     def loaded(self, name: str, version: str | None) -> Model | None:
         """The model, if it takes no loading."""

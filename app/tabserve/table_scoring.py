@@ -1,6 +1,6 @@
 """Scores and evaluates a table's blocks, for the command line and for CSV requests alike."""
 
-import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -52,7 +52,7 @@ def answers_with_errors(
     """Score the good rows, and give each bad one its reason in a further column."""
     errors, count = dict(cells.ragged), len(cells.rows)
     try:
-        rows: Rows | None = columns.validate(validator, cells.rows, max_problems=math.inf)
+        rows: Rows | None = columns.validate(validator, cells.rows, max_problems=sys.maxsize)
     except InvalidInputError as error:
         rows = None
         for (row, *field), message, *_ in error.problems:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import starmap
+from itertools import islice, starmap
 from operator import itemgetter, methodcaller
 from typing import Any
 
@@ -24,7 +24,7 @@ from tabserve.schema import Feature, Schema
 Row = Sequence[object]
 
 # Validating a slice at a time bounds the memory that a body full of errors can take.
-CELLS_PER_SLICE = 8192
+CELLS_PER_SLICE = 2048
 MANY_ROWS = 32
 
 
@@ -123,7 +123,7 @@ class Validator:
             complete = False
         return self.rows(rows) if complete else self._uneven_records(records)
 
-    def rows(self, rows: Sequence[Row], *, max_problems: float = MAX_PROBLEMS) -> Rows:
+    def rows(self, rows: Sequence[Row], *, max_problems: int = MAX_PROBLEMS) -> Rows:
         """Validate values that are in schema order."""
         if len(rows) >= MANY_ROWS and self._plain_numbers:
             # Among many plain numbers, NumPy checks the bounds sooner than pydantic does.
@@ -137,7 +137,7 @@ class Validator:
             try:
                 part = self._validate(rows[start : start + self._slice])
             except ValidationError as error:
-                problems.extend(self._problems(error, start))
+                problems.extend(islice(self._problems(error, start), max_problems))
                 if len(problems) >= max_problems:
                     break
             else:

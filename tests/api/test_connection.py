@@ -94,3 +94,15 @@ def test_an_idle_or_unfinished_connection_is_closed(iris_folder, sent):
         link.sendall(sent)
         with link.makefile("rb") as stream:
             assert (b"setosa" in stream.read()) == (sent == post())
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_is_kept(server):
+    offer = post(
+        extra="Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+    )
+    assert exchange(server, [offer, offer[:-9], offer[-9:]], 2) == exchange(server, [post()]) * 2
+
+
+def test_endless_headers_are_refused(server):
+    [(status, _, text)] = exchange(server, [b"POST /predict HTTP/1.1\r\nX: " + b"a" * 66_000])
+    assert (status, text) == (400, b"The headers are over 65,536 bytes.")

@@ -290,3 +290,19 @@ def test_evaluate_takes_labels_by_name_or_by_code(client):
     assert coded["rows"] == 392
     wrong = client.post("/models/iris/evaluate", json=[FLOWER | {"species": "rose"}])
     assert faults(wrong)[0]["loc"] == ["body", 0, "species"]
+
+
+@pytest.mark.parametrize(
+    ("query", "body"),
+    [
+        ("encoding=utf-7", "1,2,3,4"),
+        ("", "5.1\n5,3,1,0.2\n5,3,1,0.2"),
+        ("", '1.500,3,1,1\n"2,5",3,1,1'),
+    ],
+)
+def test_csv_that_could_be_misread_is_refused(client, query, body):
+    assert faults(client.post(f"/models/iris/predict?{query}", content=body, headers=CSV))
+
+
+def test_an_integer_beyond_any_float_is_refused_without_bounds_too(client):
+    assert faults(proba(client, CUSTOMER | {"age": 10**400}))[0]["type"] == "finite_number"

@@ -273,3 +273,14 @@ def test_uvicorn_app_main_serves_the_built_in_models(prefix):
         assert live.client.get("/openapi.json").json().get("servers") == (
             [{"url": prefix}] if prefix else None
         )
+
+
+def test_large_bodies_get_the_model_in_memory_when_its_files_go_bad(iris_folder):
+    with serve(iris_folder) as live:
+        (iris_folder / "iris/1/arrays.npz").write_bytes(b"PK")
+        assert len(fresh_post(live, [FLOWER] * 40_000).json()["predictions"]) == 40_000
+        large = gzip.compress(json.dumps([FLOWER] * 40_000).encode())
+        assert live.client.post(
+            PREDICT, content=large, headers={"content-encoding": "gzip"}
+        ).is_success
+        assert live.traffic("iris")["rows"] == 80_000

@@ -99,7 +99,7 @@ def _page_routes(app: FastAPI, service: Service) -> APIRouter:
     @router.get("/openapi.json")
     def openapi(request: Request) -> Response:
         models, root = service.registry.models, request.scope.get("root_path", "")
-        key = (root, *(model.key + model.manifest.provenance.created for model in models.values()))
+        key = (root, *(model.key for model in models.values()))
         if (content := built.get(key)) is None:
             spec = document(app, models, service.settings)
             built.clear()

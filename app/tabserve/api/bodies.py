@@ -2,8 +2,8 @@
 
 import io
 import json
+import re
 import zlib
-from email.message import Message
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from tabserve.api.exchange import Call, HttpError, from_pydantic
+from tabserve.api.exchange import Call, HttpError, MovedError, from_pydantic
 from tabserve.api.settings import Settings
 from tabserve.engine.step import kernel
 from tabserve.errors import TooLargeError, invalid
@@ -39,21 +39,25 @@ def too_many_rows(settings: Settings) -> TooLargeError:
     )
 
 
-def inflate(body: bytes, encoding: bytes, settings: Settings) -> bytes:
-    if encoding.lower() == b"identity":
-        return body
-    if encoding.lower() not in (b"gzip", b"deflate"):
+def inflate(call: Call, settings: Settings, room: int) -> None:
+    """Decompress the call's body in place, or move the call on if it grows beyond `room`."""
+    encoding = call.headers[b"content-encoding"].lower()
+    if encoding in (b"gzip", b"deflate"):
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        try:
+            body = inflater.decompress(call.body, min(room, settings.max_body_bytes) + 1)
+        except zlib.error as error:
+            raise HttpError(400, f"The body cannot be decompressed: {error}.") from None
+        if len(body) > settings.max_body_bytes:
+            raise too_many_bytes(settings)
+        if len(body) > room:
+            raise MovedError(0)
+        if not inflater.eof or inflater.unused_data:
+            raise HttpError(400, "The body is not exactly one compressed stream.")
+        call.body = body
+    elif encoding not in (b"identity", b""):
         raise HttpError(415, "The Content-Encoding must be gzip or deflate.")
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    try:
-        body = inflater.decompress(body, settings.max_body_bytes + 1)
-    except zlib.error as error:
-        raise HttpError(400, f"The body cannot be decompressed: {error}.") from None
-    if len(body) > settings.max_body_bytes:
-        raise too_many_bytes(settings)
-    if not inflater.eof or inflater.unused_data:
-        raise HttpError(400, "The body is not exactly one compressed stream.")
-    return body
+    del call.headers[b"content-encoding"]
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
@@ -105,12 +109,11 @@ def is_table(call: Call) -> bool:
 
 
 def parse_table(call: Call, schema: Schema) -> Table:
-    header = Message()
-    header["content-type"] = call.headers[b"content-type"].decode("latin-1")
+    charset = re.search(rb'(?i)charset="?([\w-]+)', call.headers[b"content-type"])
     query = call.query
     try:
         options = ReadOptions(
-            encoding=query.encoding or header.get_content_charset(),
+            encoding=query.encoding or (charset[1].decode() if charset else None),
             delimiter=query.delimiter,
             decimal=query.decimal,
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -76,6 +77,8 @@ class Call:
     """How many seconds of scoring may be done where the call is now."""
     counted_model: str = ""
     """The model whose traffic this call is, once that is known."""
+    served: dict[str, tuple[Path, str]] | None = None
+    """For the helper process: the bundle and key of each model that its worker is serving."""
 
 
 Reply = tuple[int, Headers, bytes]
@@ -85,6 +88,7 @@ class MovedError(Exception):
     """The call needs more time than it may take where it is now."""
 
     def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
         self.seconds = seconds
 
 

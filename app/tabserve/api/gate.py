@@ -23,9 +23,9 @@ from tabserve.api.exchange import (
     error_reply,
     parse_query,
 )
-from tabserve.api.offload import LOOP_BYTES, Offload
+from tabserve.api.offload import Offload
 from tabserve.api.routes import answer, match, match_url
-from tabserve.api.service import LOOP_SECONDS, Service
+from tabserve.api.service import LOOP_BYTES, LOOP_SECONDS, Service
 from tabserve.api.uploads import Uploads
 from tabserve.errors import TabserveError
 

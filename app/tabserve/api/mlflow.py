@@ -6,7 +6,6 @@ import orjson
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from tabserve import store
 from tabserve.api.bodies import is_table, parse_json
 from tabserve.api.exchange import JSON_HEADERS, Call, Place, Reply, from_pydantic
 from tabserve.api.service import Service
@@ -44,7 +43,7 @@ def invoke(service: Service, call: Call) -> Reply:
 def _model_name(service: Service, call: Call) -> str:
     if name := call.query.model or service.settings.default_model:
         return name
-    served = service.registry.models or store.find_models(service.registry.folders)
+    served = call.served or service.registry.models
     if len(served) != 1:
         raise invalid((), f"Pick one of {listed(served)} with ?model= or TABSERVE_DEFAULT_MODEL.")
     return next(iter(served))

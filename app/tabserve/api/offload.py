@@ -12,16 +12,19 @@ import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from tabserve.api.exchange import Call, MovedError, Reply, unavailable
 from tabserve.api.routes import answer
-from tabserve.api.service import THREAD_SECONDS, Service
+from tabserve.api.server import tune_process
+from tabserve.api.service import THREAD_BYTES, THREAD_SECONDS, Service
 from tabserve.api.settings import MB, Settings, cpu_quota
-
-LOOP_BYTES = 128 * 1024
-THREAD_BYTES = 2 * MB
+from tabserve.engine.step import start_without_scipy
+from tabserve.errors import BundleError
+from tabserve.model import Model
+from tabserve.store import unknown_model
 
 
 class Offload:
@@ -45,21 +48,21 @@ class Offload:
         self.check_room(size)
         self.held += size
         try:
-            small = len(call.body) <= THREAD_BYTES and b"content-encoding" not in call.headers
-            if small and seconds <= THREAD_SECONDS:
-                try:
-                    return await self._in_thread(call)
-                except MovedError:
-                    return await self._in_helper(call)
-            return await self._in_helper(call)
+            if len(call.body) <= THREAD_BYTES and seconds <= THREAD_SECONDS:
+                with suppress(MovedError):
+                    return await self._in_thread(call, THREAD_SECONDS)
+            try:
+                return await self._in_helper(call)
+            except MovedError:  # The bundle's files have gone bad, and only this process has it.
+                return await self._in_thread(call, math.inf)
         finally:
             self.held -= size
 
-    async def _in_thread(self, call: Call) -> Reply:
+    async def _in_thread(self, call: Call, patience: float) -> Reply:
         if self._threads is None:
             share = max(1, cpu_quota() // self.service.settings.worker_count())
             self._threads = ThreadPoolExecutor(share, "tabserve")
-        call.patience = THREAD_SECONDS
+        call.patience = patience
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads, answer, self.service, call)
 
@@ -68,6 +71,7 @@ class Offload:
             1, multiprocessing.get_context("spawn"), _start_helper
         )
         call.patience = math.inf
+        call.served = {name: (m.path, m.key) for name, m in self.service.registry.models.items()}
         context = self.service.settings, self.service.traffic.counters.folder
         try:
             work = helper.submit(_answer_in_helper, *context, call)
@@ -90,9 +94,8 @@ def _start_helper() -> None:
             worker.join()
         os._exit(0)
 
-    from tabserve.api.server import tune_process
-
     tune_process()
+    start_without_scipy()
     threading.Thread(target=leave_with_worker, daemon=True).start()
     # A signal to the whole group must not cut short the requests that the worker is finishing.
     for number in signal.SIGINT, signal.SIGTERM:
@@ -101,9 +104,25 @@ def _start_helper() -> None:
         os.nice(10)
 
 
+class _HelperService(Service):
+    """Loads a model when it is first called, at the very version that the worker serves."""
+
+    def model(self, call: Call, name: str, *, traffic: bool = True) -> Model:
+        served, loaded = call.served or {}, self.registry.models.get(name)
+        if name not in served:
+            raise unknown_model(name, served)
+        bundle, key = served[name]
+        if loaded is None or loaded.key != key:
+            with suppress(BundleError):
+                loaded = self.registry.serve(bundle)
+        if loaded is None or loaded.key != key:
+            raise MovedError(math.inf)
+        return super().model(call, name, traffic=traffic)
+
+
 @cache
 def _helper_service(settings: Settings, counters_folder: Path) -> Service:
-    return Service(settings, counters_folder, on_demand=True)
+    return _HelperService(settings, counters_folder)
 
 
 def _answer_in_helper(settings: Settings, counters_folder: Path, call: Call) -> tuple[Reply, str]:

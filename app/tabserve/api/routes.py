@@ -1,6 +1,8 @@
 """The routes that take a body. Each is a plain function, so it runs anywhere a call is sent."""
 
 import logging
+import math
+import sys
 import traceback
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -20,7 +22,7 @@ from tabserve.api.exchange import (
     error_reply,
     parse_query,
 )
-from tabserve.api.service import Service
+from tabserve.api.service import THREAD_BYTES, Service
 from tabserve.errors import TabserveError
 
 log = logging.getLogger("tabserve")
@@ -66,8 +68,10 @@ def match_url(url: bytes) -> tuple[str, str | None, str | None, Query] | None:
 
 def answer(service: Service, call: Call) -> Reply:
     try:
-        if encoding := call.headers.pop(b"content-encoding", None):
-            call.body = inflate(call.body, encoding, service.settings)
+        if b"content-encoding" in call.headers:
+            inflate(
+                call, service.settings, THREAD_BYTES if call.patience < math.inf else sys.maxsize
+            )
         return ROUTES[call.route](service, call)
     except TabserveError as error:
         return error_reply(error, call.route)

@@ -20,26 +20,22 @@ from tabserve.rows import Rows, Scores
 from tabserve.table.reader import Cells, Table
 from tabserve.table_scoring import valid_rows
 
-# The scoring time that the event loop and a thread may give one call. Longer work moves on.
+# The scoring time and the body that the event loop and a thread may take on. More moves on.
 LOOP_SECONDS = 0.01
 THREAD_SECONDS = 0.5
+LOOP_BYTES = 128 * 1024
+THREAD_BYTES = 2 * 2**20
 
 
 class Service:
-    def __init__(
-        self, settings: Settings, counters_folder: Path, *, on_demand: bool = False
-    ) -> None:
-        """With `on_demand`, a model is brought up to date when called, and no other is loaded."""
+    def __init__(self, settings: Settings, counters_folder: Path) -> None:
         self.settings = settings
         folders = store.search_path(settings.models)
         self.registry = Registry(folders, allow_pickle=settings.allow_pickle)
         self.traffic = Traffic(Counters(counters_folder), settings.drift_window_seconds)
-        self._on_demand = on_demand
         measure_json(np.frombuffer(b"{}", np.uint8))  # Compiled now, so that no request waits.
 
     def model(self, call: Call, name: str, *, traffic: bool = True) -> Model:
-        if self._on_demand:
-            self.registry.refresh(only=name)
         model = self.registry.loaded(name, call.version)
         if traffic and not call.query.trial and (model or name in self.registry.models):
             call.counted_model = name

@@ -8,7 +8,8 @@ from starlette.types import Receive
 
 from tabserve.api.bodies import too_many_bytes
 from tabserve.api.exchange import HttpError
-from tabserve.api.offload import LOOP_BYTES, Offload
+from tabserve.api.offload import Offload
+from tabserve.api.service import LOOP_BYTES
 from tabserve.api.settings import Settings
 
 

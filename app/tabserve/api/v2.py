@@ -31,7 +31,7 @@ OUTPUTS = ("predict", "predict_proba")
 
 class Tensor(TypedDict):
     name: str
-    shape: Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=2)]
+    shape: Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**40)]], Field(max_length=2)]
     datatype: str
     data: NotRequired[Any]
     parameters: NotRequired[dict[str, Any] | None]

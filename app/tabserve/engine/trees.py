@@ -108,14 +108,14 @@ def _sum_trees(
             for row in range(rows):
                 sums[output, row] = bias[output]
         for slot in range(width):
-            column, stand_in = index(slots[slot, 0]), np.inf if slots[slot, 1] else -np.inf
+            source, stand_in = index(slots[slot, 0]), np.inf if slots[slot, 1] else -np.inf
             for row in range(rows):
-                value = x[index(start + row), column]
+                value = x[index(start + row), source]
                 value = value if value == value else stand_in
                 inputs[index(row * width + slot)] = np.float32(value) if float32 else value
-        for cell in range(len(codes) if len(set_starts) else 0):
-            known = 0 <= inputs[cell] < CATEGORIES
-            codes[cell] = int(inputs[cell]) if known else CATEGORIES - 1
+        for place in range(len(codes) if len(set_starts) else 0):
+            known = 0 <= inputs[place] < CATEGORIES
+            codes[place] = int(inputs[place]) if known else CATEGORIES - 1
         # With few rows, the spare lanes walk further trees.
         group = LANES // rows
         for tree in range(group):

@@ -60,16 +60,16 @@ def is_header(rows: list[list[str]], *, by_repeats: bool = False) -> bool:
         sample = below[:20]
         if (
             sample
-            and sum(map(_is_figure, sample)) >= 0.9 * len(sample)
+            and sum(map(is_figure, sample)) >= 0.9 * len(sample)
             and fold(cell) not in MISSING
         ):
-            votes.append(not _is_figure(cell))
+            votes.append(not is_figure(cell))
     if votes:
         return sum(votes) * 2 > len(votes) or (sum(votes) * 2 == len(votes) and not recurs)
     return by_repeats and not recurs
 
 
-def _is_figure(cell: str) -> bool:
+def is_figure(cell: str) -> bool:
     return bool(decimal_marks(cell) or re.match(r"\d+[-/.]\d+[-/.]\d+", cell))
 
 
@@ -77,11 +77,11 @@ def decimal_mark(rows: list[list[str]], semicolons: bool) -> Decimal | None:
     """The one decimal mark that the cells prove, if any. The likes of 1,234 prove nothing."""
     cells = "\n".join(map(str.strip, chain.from_iterable(rows)))
     comma, point = "," in cells and _COMMA.search(cells), "." in cells and _POINT.search(cells)
-    if bool(comma) != bool(point):
-        return "," if comma else "."
-    if (semicolons or comma) and (unclear := _THOUSANDS_OR_POINT.search(cells)):
+    # Commas make 1.234 a thousand only where semicolons show the table to be written that way.
+    doubtful = (comma or semicolons) if bool(comma) == bool(point) else (comma and not semicolons)
+    if doubtful and (unclear := _THOUSANDS_OR_POINT.search(cells)):
         raise TableError(
             f"The point in {unclear[0]!r} could mark decimals or thousands. "
             "Name the decimal mark: --decimal . or --decimal , (?decimal= in a request)."
         )
-    return None
+    return None if bool(comma) == bool(point) else "," if comma else "."

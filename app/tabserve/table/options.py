@@ -29,10 +29,14 @@ class ReadOptions(Frozen):
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
         try:
-            if value is None or codecs.lookup(value).name != "utf-8":
-                "".encode(value or "utf-8")
-                return value
-        except LookupError:
-            raise ValueError("unknown encoding; try utf-8, utf-16, cp1252 or gb18030") from None
-        return "utf-8-sig"
+            name = codecs.lookup(value).name
+            "".encode(name)  # This refuses the codecs that are not for text, such as base64.
+        except (LookupError, ValueError):
+            name = None
+        # Escape codecs can yield lone surrogates, which no output could hold.
+        if name is None or "escape" in name or name in ("utf-7", "punycode", "idna"):
+            raise ValueError("unknown encoding; try utf-8, utf-16, cp1252 or gb18030")
+        return "utf-8-sig" if name == "utf-8" else name

@@ -183,5 +183,6 @@ def _find_start(
         return start, True
     if layout.is_header(rows[start:], by_repeats=not known and not options.columns):
         return start, True
-    # Without a header to mark the start, only a lone cell can safely be called a title.
-    return (start if all(len(row) == 1 < width for row in rows[:start]) else 0), False
+    # Without a header to mark the start, only lone words can safely be called a title.
+    titled = all(len(row) == 1 < width and not layout.is_figure(row[0]) for row in rows[:start])
+    return (start if titled else 0), False
