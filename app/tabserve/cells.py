@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from numbers import Real
 from typing import Final, Literal
+from unicodedata import normalize
 
 from tabserve.errors import listed, quoted, suggestion
 from tabserve.schema import Feature
@@ -19,9 +20,10 @@ BOOLEANS: Final = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "
 # Larger numbers are scored as this one, so that no step can overflow to NaN.
 LARGEST: Final = 1e30
 EPOCH: Final = datetime(1970, 1, 1)
+ISO_DATE: Final = re.compile(r"\d{4}-\d\d-\d\d")
 ABSENT: Final = object()
 
-_SIGNS = str.maketrans({"\u2212": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "})
+_SIGNS = str.maketrans("\u2212\u2019\xa0\u202f\u2009", "-'   ")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
@@ -49,7 +51,7 @@ class CellError(ValueError):
 
 def fold(text: str) -> str:
     """The form in which names and categories are compared: letter case and spacing aside."""
-    return " ".join(text.split()).casefold()
+    return normalize("NFKC", " ".join(text.split())).casefold()
 
 
 def _bare(text: str) -> str:
@@ -92,15 +94,16 @@ def parse_date(text: str, date_format: str | None) -> float:
     """Days since 1970, from the column's own format or ISO 8601. Zoned times count in UTC."""
     text = text.strip()
     try:
-        if date_format is None or re.match(r"\d{4}-\d\d-\d\d", text):
-            moment = datetime.fromisoformat(text)
+        if date_format is None or ISO_DATE.match(text):
+            moment = datetime.fromisoformat(text.removesuffix(" UTC"))
         else:
             moment = datetime.strptime(text, date_format)
         if moment.tzinfo:
             moment = moment.astimezone(UTC).replace(tzinfo=None)
     except (ValueError, OverflowError):
+        example = datetime(2024, 12, 31).strftime(date_format or "%Y-%m-%d")
         raise CellError(
-            "date_parsing", f"Expected a date such as 2024-12-31, got {quoted(text)}."
+            "date_parsing", f"Expected a date such as {example}, got {quoted(text)}."
         ) from None
     return (moment - EPOCH) / timedelta(days=1)
 
@@ -169,7 +172,10 @@ class CellParser:
         feature = self.feature
         if isinstance(value, bool) or ("%" in str(value) and feature.unit != "%"):
             raise CellError("float_type", f"Expected a number, got {quoted(value)}.")
-        number = parse_number(value, self.decimal) if isinstance(value, str) else value
+        if isinstance(value, str):
+            number = parse_number(value.strip().removesuffix(feature.unit or ""), self.decimal)
+        else:
+            number = value
         if not abs(number) <= sys.float_info.max:
             raise CellError("finite_number", f"Expected a finite number, got {quoted(value)}.")
         if feature.minimum is not None and number < feature.minimum:

@@ -66,6 +66,10 @@ def quoted(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listed(values: Iterable[object]) -> str:
     shown = [quoted(value) for value in islice(values, MAX_LISTED + 1)]
     return ", ".join([*shown[:MAX_LISTED], "..."] if len(shown) > MAX_LISTED else shown) or "none"

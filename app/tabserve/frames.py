@@ -44,7 +44,11 @@ def _column(feature: Feature, values: Matrix, categorical: bool) -> Any:
         return column if categorical else column.astype(object)
     if feature.kind == "boolean" and not categorical and not np.isnan(values).any():
         return values.astype(bool)
-    return values
+    if feature.whole and np.all((values == np.floor(values)) & (np.abs(values) < 2**53)):
+        return pd.Series(
+            values.astype(np.int64), dtype="category" if categorical and feature.allowed else None
+        )
+    return pd.Categorical(values) if categorical and feature.allowed else values
 
 
 def from_frame(validator: Validator, frame: pd.DataFrame) -> Rows:

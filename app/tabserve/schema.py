@@ -56,6 +56,8 @@ class Feature(Frozen):
     """The recipe's bounds. A value outside them is refused."""
     allowed: tuple[float, ...] = ()
     """The only numbers that an imported pipeline's encoder takes, if it refuses others."""
+    whole: bool = False
+    """Whether an imported pipeline knows this column as integers."""
     missing: tuple[str, ...] = ()
     """Words that mean "no value" in this column, beyond the usual ones."""
     date_format: str | None = None

@@ -121,7 +121,8 @@ def test_columns_name_a_table_with_or_without_a_header():
         read("1,x\n2,y\n", columns=("a", "b", "c"))
 
 
-def test_a_header_of_years_is_found_by_the_targets_name():
+def test_a_header_of_years_is_found():
+    assert read("2019,2020,2021,y\n1,5,2,a\n3,4,9,b\n")[0].header[-1] == "y"
     assert read("2019,2020,y\n1,2,a\n3,4,b\n", ["y"])[0].header == ("2019", "2020", "y")
 
 

@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from tabserve.errors import TabserveError
 from tabserve_training.data import raw
 from tabserve_training.data.dataset import load_dataset
+from tabserve_training.recipe import parse_setting
 from tests.samples import DATA, customers, recipe_for
 
 ROWS = 200
@@ -34,6 +37,10 @@ def days(form):
         (some("$1,200.50", "$3.10", "$15.00"), "number"),
         (some("12%", "7.5%"), "number"),
         ([*range(0, 3 * ROWS - 3, 3), 2.5][::-1], "number"),
+        (some(*map(str, range(20, 60)), *["-", "unknown"] * 5), "number"),
+        (some(*(f"{weight} kg" for weight in range(50, 90))), "number"),
+        (days("%Y-%m"), "date"),
+        (days("%Y-%m-%d 10:00:00 UTC"), "date"),
         (some("2", "3", "4", "5more"), "category"),
         (some("01234", "99950", "00501"), "category"),
         (some("TRUE", "false"), "boolean"),
@@ -110,7 +117,7 @@ def test_ambiguous_dates_ask_for_their_format(tmp_path):
         lambda y: (y == "left") * 7,
         lambda y: y.map({"left": "x", "stayed": "y"}).where(y.index > 1, "x"),
         lambda y: y + (y.index % 3).astype(str),
-        lambda y: pd.Series(np.arange(ROWS) * 1.5).where(y == "left"),
+        lambda y: pd.Series(np.arange(ROWS) * 1.5).where((y == "left") & (y.index % 12 > 0)),
     ],
 )
 def test_a_column_that_gives_the_target_away_stops_training_by_name(tmp_path, leak):
@@ -146,10 +153,34 @@ def test_rows_with_no_label_and_tiny_classes_are_reported(tmp_path):
     frame.loc[[0, 1, 2], "outcome"] = [None, "?", "odd"]
     assert len(dataset(tmp_path, frame, said).actual) == ROWS - 2
     assert "2 rows with no label, on lines 2, 3" in said[0]
-    assert "'odd' has only 1 rows, on line 4" in said[1]
+    assert "'odd' has only 1 row, on line 4" in said[1]
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(raw, "MAX_ROWS", 100)
     with pytest.raises(TabserveError, match="over the limit of 100 rows"):
         dataset(tmp_path, customers(ROWS))
+
+
+def test_an_id_that_repeats_is_set_aside_with_a_hint(tmp_path):
+    frame = customers(ROWS).assign(patient_id=np.arange(ROWS) % 40)
+    assert "--group" in dataset(tmp_path, frame).decisions[-1].detail
+
+
+def test_a_two_digit_year_that_lands_far_ahead_is_refused(tmp_path):
+    with pytest.raises(TabserveError, match="century"):
+        dataset(tmp_path, customers(ROWS).assign(born=some("05/20/55", "06/21/80")))
+
+
+def test_the_suggested_setting_works_for_any_column_name(tmp_path):
+    frame = customers(ROWS).assign(**{"it's kg.net": [*range(0, 2 * ROWS - 2, 2), "oops"]})
+    with pytest.raises(TabserveError) as refusal:
+        dataset(tmp_path, frame)
+    option = shlex.split(str(refusal.value).split("--set ")[1].split(", or take")[0])[0]
+    assert parse_setting(option) == (("columns", "it's kg.net", "missing"), ["oops"])
+
+
+def test_the_recipe_says_which_labels_are_missing_and_which_are_classes(tmp_path):
+    frame = customers(ROWS).assign(outcome=some("NA", "EMEA", "APAC", "-"))
+    found = dataset(tmp_path, frame, labels={"NA": "NA"}, columns={"outcome": {"missing": ["-"]}})
+    assert found.labels == ("APAC", "EMEA", "NA")

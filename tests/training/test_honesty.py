@@ -115,3 +115,10 @@ def test_a_class_of_three_rows_still_trains(tmp_path, kind):
     frame = customers(120)
     frame.loc[:2, "outcome"] = "odd"
     assert draft_for(frame, tmp_path, estimator=kind).held_out.probabilities.shape == (120, 3)
+
+
+def test_boosting_takes_a_column_that_is_empty_in_a_fold(tmp_path):
+    frame = customers().assign(sparse=[1.5] + [None] * 299)
+    assert (
+        accuracy(draft_for(frame, tmp_path, target="outcome", estimator="boosting").held_out) > 0.7
+    )

@@ -257,3 +257,35 @@ def test_another_scikit_learn_version_is_refused_with_both(tmp_path, monkeypatch
         joblib.dump(LogisticRegression().fit([[0], [1]], [0, 1]), tmp_path / "old.joblib")
     with pytest.raises(TabserveError, match=f"1.2.3, but {sklearn.__version__}"):
         import_model(tmp_path / "old.joblib", DATA / "iris.csv", ReadOptions(), None, True, print)
+
+
+def as_strings(frame):
+    return frame[["visits", "plan"]].astype(str)
+
+
+class Weekday:
+    def fit(self, frame, y):
+        return self
+
+    def transform(self, frame):
+        return np.column_stack([frame["day"].dt.day_of_week, frame["age"]])
+
+
+@pytest.mark.parametrize("first", [pre.FunctionTransformer(as_strings), Weekday()])
+def test_a_custom_step_gets_the_types_that_it_was_fitted_on(tmp_path, first):
+    frame = customers().drop(columns="id").assign(day=pd.date_range("2024-01-01", periods=300))
+    inputs = frame.drop(columns="outcome")
+    model = make_pipeline(first, pre.OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    loaded = imported(tmp_path, model.fit(inputs, frame.outcome), frame, "outcome", True, True)
+    np.testing.assert_allclose(loaded.predict_proba(inputs), model.predict_proba(inputs))
+
+
+def test_one_categorical_branch_for_words_integers_and_booleans(tmp_path):
+    customers().replace({"region": {"west": "None"}}).to_csv(tmp_path / "c.csv", index=False)
+    frame, raw = pd.read_csv(tmp_path / "c.csv"), pd.read_csv(tmp_path / "c.csv", na_filter=False)
+    branch = make_pipeline(
+        SimpleImputer(strategy="constant", fill_value="missing"), pre.OneHotEncoder()
+    )
+    columns = make_column_transformer((branch, ["region", "visits", "member"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, frame.outcome)
+    agrees(imported(tmp_path, model, raw), model, raw, frame)

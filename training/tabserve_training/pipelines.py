@@ -99,7 +99,8 @@ class PipelineFactory:
                 "linear svm."
             )
         steps: list[tuple[str, Any]] = []
-        if categories or dates or recipe.ratios:
+        unfilled = method.view == "codes" and any(feature.optional for feature in self.features)
+        if categories or dates or recipe.ratios or unfilled:
             min_rows = recipe.min_category_rows
             steps.append(("prepare", Prepare(categories, dates, recipe.ratios, min_rows)))
         encode = (

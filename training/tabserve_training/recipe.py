@@ -1,6 +1,7 @@
 """A recipe: every setting of a training run, from a TOML file or the command line."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -154,7 +155,7 @@ def load_recipe(source: Path, overrides: Mapping[tuple[str, ...], Any] | None = 
 
 def parse_setting(text: str) -> tuple[tuple[str, ...], Any]:
     """Read `--set a.b=value`. The value is TOML or, if it is not, plain text."""
-    key, equals, value = text.partition("=")
+    key, equals, value = re.findall(r'^((?:"[^"]*"|[^=])*)(=?)(.*)', text, re.S)[0]
     parts = [bare.strip() or inner for inner, bare in re.findall(r'"([^"]*)"|([^."]+)', key)]
     if not equals or not parts:
         raise TabserveError(f"--set takes KEY=VALUE, got {quoted(text)}.")
@@ -162,3 +163,9 @@ def parse_setting(text: str) -> tuple[tuple[str, ...], Any]:
         return tuple(parts), tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return tuple(parts), value
+
+
+def set_option(column: str, key: str, value: str) -> str:
+    """The `--set` option for one of a column's settings, ready to paste into a shell."""
+    name = f'"{column}"' if re.search(r"[.=]", column) else column
+    return f"--set {shlex.quote(f'columns.{name}.{key}={value}')}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from joblib import Parallel, delayed
 
-from tabserve.errors import TabserveError
+from tabserve.errors import TabserveError, counted
 from tabserve.rows import Matrix
 from tabserve_training.data.dataset import Say
 from tabserve_training.estimators.methods import Boosting
@@ -113,5 +113,10 @@ def search(
             predictions += [np.concatenate(stage) for stage in zip(*parts, strict=True)]
     if not finished:
         name = str(planned[0][-1])
-        raise TabserveError(f"{name} cannot be fitted to this table: {skipped[name]}")
+        least = min(
+            np.bincount(dataset.actual[train], minlength=len(dataset.labels)).min()
+            for train, _ in folds.splits
+        )
+        cause = f" (one fold has {counted(least, 'row')} of a class to learn from)" * int(least < 5)
+        raise TabserveError(f"{name} cannot be fitted to this table{cause}: {skipped[name]}")
     return Results(finished, np.array(predictions), skipped)

@@ -116,7 +116,7 @@ def sniff(lines: list[str], expected: Collection[str]) -> str:
     from clevercsv.dialect import SimpleDialect
 
     def regularity(mark: str) -> float:
-        sample = "".join(line[:2000].rstrip("\r\n") + "\n" for line in lines)
+        sample = "".join(line[:2000].rstrip("\r\n").replace("\0", "") + "\n" for line in lines)
         if mark == " " and "  " in sample:  # Columns aligned with runs of blanks.
             sample = "\n".join(" ".join(line.split()) for line in sample.splitlines())
         # Values hold spaces far more often than any other delimiter, so spaces need a clear win.

@@ -64,9 +64,19 @@ def is_header(rows: list[list[str]], *, by_repeats: bool = False) -> bool:
             and fold(cell) not in MISSING
         ):
             votes.append(not is_figure(cell))
+    if by_repeats and _counts_up(first) and not any(map(_counts_up, body[:3])):
+        return True
     if votes:
         return sum(votes) * 2 > len(votes) or (sum(votes) * 2 == len(votes) and not recurs)
     return by_repeats and not recurs
+
+
+def _counts_up(row: list[str]) -> bool:
+    """Whether its numbers run on, as years or positions do when they name columns."""
+    numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 5]
+    whole = len(numbers) >= max(3, sum(map(is_figure, row)))
+    runs = whole and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    return runs and (numbers[0] == 0 or numbers[0] > 1900)
 
 
 def is_figure(cell: str) -> bool:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from tabserve.cells import Decimal, fold
 from tabserve.columns import generated_name
-from tabserve.errors import TableError, TooLargeError, listed
+from tabserve.errors import TableError, TooLargeError, counted, listed
 from tabserve.table import layout
 from tabserve.table.binary import ArrowChunk, CellChunk, parquet_chunks, workbook_chunks
 from tabserve.table.delimited import TextChunk, decode, text_chunks
@@ -64,7 +64,7 @@ class Block:
         for at, row in enumerate(rows):
             if len(row) < self.width or layout.filled(row[self.width :]):
                 ragged[at] = (
-                    f"It has {len(row)} values, but the table has {self.width} columns. "
+                    f"It has {counted(len(row), 'value')}, but the table has {self.width} columns. "
                     "Check its quotes, or name the separator: --delimiter."
                 )
                 row[self.width - 1 :] = [",".join(row[self.width - 1 :])] * (len(row) > self.width)

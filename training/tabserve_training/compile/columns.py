@@ -45,12 +45,12 @@ class Number:
 
     source: Source
     index: int
-    fill: float = np.nan
+    fill: Any = np.nan
     scaling: Scaling = UNSCALED
 
     @property
     def untouched(self) -> bool:
-        return self.scaling == UNSCALED and np.isnan(self.fill)
+        return self.scaling == UNSCALED and pd.isna(self.fill)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,13 +123,13 @@ def filled(columns: Sequence[Column], fills: Sequence[Any]) -> list[Column]:
     result: list[Column] = []
     ready = settled(columns, lambda number: number.scaling == UNSCALED)
     for column, fill in zip(ready, fills, strict=True):
-        if isinstance(column, Number) and not isinstance(fill, str):
-            result.append(replace(column, fill=float(fill)) if column.untouched else column)
+        if isinstance(column, Number):
+            result.append(replace(column, fill=fill) if column.untouched else column)
         elif isinstance(column, Lookup):
             values = np.where(pd.isna(column.values), fill, column.values.astype(object))
             result.append(replace(column, values=values))
         else:
-            raise UnsupportedError("filling a number with text, or filling free text")
+            raise UnsupportedError("an imputer on free text")
     return result
 
 
@@ -141,7 +141,9 @@ def as_lookups(
     ready = settled(columns, lambda number: number.scaling == UNSCALED)
     for column, cuts, values in zip(ready, edges, stand_ins, strict=True):
         if isinstance(column, Number):
-            states = np.append(np.asarray(values, float), column.fill)
+            states = np.array(
+                [*values, column.fill], object if isinstance(column.fill, str) else float
+            )
             column = Lookup(column.source, column.index, np.asarray(cuts, float), states)
         if not isinstance(column, Lookup):
             raise UnsupportedError("encoding free text as categories")
@@ -161,7 +163,8 @@ def matched(columns: Sequence[Column], levels: Sequence[Any]) -> list[Lookup]:
     """Lookups for work that knows some exact values, and treats all others alike."""
     edges = []
     for column, known in zip(columns, levels, strict=True):
-        exact = np.asarray(known if isinstance(column, Number) else [], float)
+        numbers = [each for each in known if not isinstance(each, str)]
+        exact = np.asarray(numbers if isinstance(column, Number) else [], float)
         exact = exact[~np.isnan(exact)]
         edges.append(np.unique([exact, np.nextafter(exact, np.inf)]))
     return binned(columns, edges)
@@ -205,6 +208,8 @@ def _encode(parts: Sequence[Number | Lookup], starts: dict[Source, int]) -> Enco
     grouped: dict[tuple[int, bytes, int], list[tuple[int, Lookup]]] = {}
     for place, part in enumerate(parts):
         index = starts[part.source] + part.index
+        if isinstance(part, Number) and isinstance(part.fill, str):
+            raise UnsupportedError("a number that is filled with text")
         if isinstance(part, Number):
             numbers.append((index, place))
             scalings.append((part.fill, *part.scaling))

@@ -231,6 +231,8 @@ def _prepare(prepare: Prepare, columns: list[Column]) -> list[Column]:
         else column
         for name, column in named.items()
     ]
+    for at in map(list(named).index, prepare.empty_):
+        [result[at]] = filled([result[at]], [0.0])
     for name in prepare.dates:
         result += derived(Calendar(0), [named[name]])
     if prepare.ratios:

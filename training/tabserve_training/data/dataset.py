@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tabserve.cells import LARGEST, CellError, CellParser, as_text
-from tabserve.errors import TableError, TabserveError, listed
+from tabserve.errors import TableError, TabserveError, counted, listed
 from tabserve.frames import to_frame
 from tabserve.rows import Indices, Matrix, Rows
 from tabserve.schema import Feature, Label, Schema
@@ -132,10 +132,12 @@ def _with_exact_names(recipe: Recipe, table: RawTable) -> Recipe:
 
 def _labelled(table: RawTable, recipe: Recipe, say: Say) -> tuple[RawTable, Target]:
     name = str(recipe.target)
-    forced = recipe.columns.get(name, ColumnSettings()).kind == "category"
-    target = read_target(name, table.columns[name], table.decimal, recipe.labels, forced)
+    column, settings = table.columns[name], recipe.columns.get(name, ColumnSettings())
+    target = read_target(name, column, table.decimal, recipe.labels, settings)
     if len(lines := table.lines[target.indices < 0]):
-        say(f"Left out {len(lines):,} rows with no label, on {at_lines(lines)}.")
+        say(f"Left out {counted(len(lines), 'row')} with no label, on {at_lines(lines)}.")
+        for word in filter(str.isalpha, column.take(np.flatnonzero(target.indices < 0)).values):
+            say(f"If {word!r} is a class, pass --set labels.{word}={word}.")
         labelled = np.flatnonzero(target.indices >= 0)
         return table.take(labelled), replace(target, indices=target.indices[labelled])
     return table, target
@@ -207,7 +209,8 @@ def _usable_rows(rows: Rows, table: RawTable, recipe: Recipe, say: Say) -> Indic
     unusable = blank.any(axis=1) if recipe.complete_rows else blank.all(axis=1)
     if unusable.any():
         lack = "a missing value" if recipe.complete_rows else "no values"
-        say(f"Left out {unusable.sum():,} rows with {lack}, on {at_lines(table.lines[unusable])}.")
+        lines = table.lines[unusable]
+        say(f"Left out {counted(len(lines), 'row')} with {lack}, on {at_lines(lines)}.")
     if np.sum(~unusable) < MIN_ROWS:
         raise TableError(f"Training needs {MIN_ROWS} or more rows, and has {np.sum(~unusable)}.")
     return np.flatnonzero(~unusable)
@@ -217,7 +220,10 @@ def _times(table: RawTable, recipe: Recipe) -> Matrix:
     name = str(recipe.time)
     feature = decide(table, name, recipe.columns.get(name, ColumnSettings()), kept=True).feature
     if feature is None or feature.kind not in ("date", "number") or feature.optional:
-        raise TableError(f"The time column {name!r} needs a date or a number in every row.")
+        found = "gaps" if feature and feature.optional else listed(table.columns[name].values[:3])
+        raise TableError(
+            f"The time column {name!r} needs a date or a number in every row, but has {found}."
+        )
     return typed_rows(table, Schema(features=(feature,), columns=())).values[:, 0]
 
 
@@ -230,7 +236,7 @@ def _check_classes(dataset: Dataset, lines: Indices, say: Say) -> None:
         raise TableError(f"There are too few usable rows of {rare} to learn from. Add more.")
     for at in np.flatnonzero(counts < FEW_ROWS):
         say(
-            f"The class {as_text(dataset.labels[at])!r} has only {counts[at]} rows, on "
+            f"The class {as_text(dataset.labels[at])!r} has only {counted(counts[at], 'row')}, on "
             f"{at_lines(lines[dataset.actual == at])}. It will rarely be predicted."
         )
 
@@ -239,7 +245,7 @@ def _with_decisions(recipe: Recipe, decisions: list[Decision]) -> Recipe:
     columns = dict(recipe.columns)
     for each in decisions:
         if feature := each.feature:
-            decided = {"kind": feature.kind, "date_format": feature.date_format}
+            decided = feature.model_dump(include={"kind", "date_format", "unit", "missing"})
             columns[each.column] = columns.get(each.column, ColumnSettings()).model_copy(
                 update=decided
             )

@@ -1,6 +1,7 @@
 """Finds a column that gives the target away."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabserve.errors import TabserveError
 from tabserve.rows import Indices, Matrix
@@ -31,6 +32,15 @@ def _gives_away(values: Matrix, actual: Indices, *, finer_counts: bool) -> bool:
     return _slips(counts) <= COPY_SLIPS and _slips(counts.T) <= COPY_SLIPS
 
 
+def _marks_one_class(present: NDArray[np.bool_], actual: Indices) -> bool:
+    """Whether most rows of one class have a value, and next to none of the others."""
+    filled, sizes = np.bincount(actual, present), np.bincount(actual)
+    at = filled.argmax()
+    others = filled.sum() - filled[at]
+    rare_elsewhere = others <= 0.02 * min(filled[at], len(actual) - sizes[at])
+    return bool(rare_elsewhere and filled[at] >= max(MIN_ROWS_PER_VALUE, 0.8 * sizes[at]))
+
+
 def refuse_leak(feature: Feature, values: Matrix, actual: Indices, target: str) -> None:
     present = ~np.isnan(values)
     finer_counts = feature.kind == "category"
@@ -39,7 +49,7 @@ def refuse_leak(feature: Feature, values: Matrix, actual: Indices, target: str) 
         and _gives_away(values[present], actual[present], finer_counts=finer_counts)
     ):
         how = "it is a copy or a recoding of it"
-    elif _gives_away(present.astype(np.float64), actual, finer_counts=False):
+    elif _marks_one_class(present, actual):
         how = "it is filled in for one class only"
     else:
         return

@@ -19,7 +19,11 @@ def widen(table: RawTable, recipe: Recipe, long: LongSettings) -> tuple[RawTable
     chooser, alternative, flag = map(table.find, (long.chooser, long.alternative, recipe.target))
     people = table.columns[chooser].codes
     options = read_target(
-        alternative, table.columns[alternative], table.decimal, recipe.labels, True
+        alternative,
+        table.columns[alternative],
+        table.decimal,
+        recipe.labels,
+        ColumnSettings(kind="category"),
     )
     marks = [
         BOOLEANS.get(fold(value).removesuffix(".0"), -1) for value in table.columns[flag].values

@@ -11,6 +11,7 @@ from tabserve.rows import Indices
 from tabserve.schema import Label
 from tabserve_training.data.kinds import LEADING_ZERO, merged_spellings, present_values
 from tabserve_training.data.raw import RawColumn
+from tabserve_training.recipe import ColumnSettings, set_option
 
 MAX_CLASSES = 100
 # More distinct numbers than this are a quantity, unless they are codes that each recur.
@@ -30,13 +31,16 @@ def read_target(
     column: RawColumn,
     decimal: Decimal | None,
     renames: Mapping[str, Label],
-    forced: bool,
+    settings: ColumnSettings,
 ) -> Target:
-    """`forced` says that the recipe calls the column a category, whatever it looks like."""
-    counts = present_values(column).counts
+    counts = present_values(column, settings.missing).counts
+    # Naming a value such as NA among the labels makes it a class.
+    counts |= {
+        v: n for v, n in zip(column.values, column.counts.tolist(), strict=True) if v in renames
+    }
     typed = _typed(counts, decimal)
     distinct = set(typed.values())
-    if len(distinct) > FEW_NUMBERS and not forced:
+    if len(distinct) > FEW_NUMBERS and settings.kind != "category":
         numeric = all(number_or_none(value, decimal or ".") is not None for value in counts)
         fractions = any(type(label) is not int for label in distinct)
         thin = np.median(list(counts.values())) < 5 or len(distinct) > 40
@@ -44,7 +48,7 @@ def read_target(
             raise TableError(
                 f"The target {name!r} looks continuous: it has {len(distinct):,} values. "
                 "tabserve predicts classes, so group it into a few bands first. If these are "
-                f"classes, pass --set 'columns.{name}.kind=category'."
+                f"classes, pass {set_option(name, 'kind', 'category')}."
             )
     if len(distinct) > min(MAX_CLASSES, max(FEW_NUMBERS, sum(counts.values()) / 2)):
         raise TableError(

@@ -52,6 +52,8 @@ class Prepare(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 .sort_values(ascending=False, kind="stable")
             )
             self.levels_[name] = pd.Index(sorted(common.index[:MAX_LEVELS]), dtype=object)
+        # Histogram boosting cannot bin a column with no values, as a sparse one may be in a fold.
+        self.empty_ = [n for n in X.columns if X[n].dtype.kind == "f" and X[n].isna().all()]
         return self
 
     def codes(self, name: str, values: Any) -> Matrix:
@@ -66,6 +68,7 @@ class Prepare(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         columns: dict[str, Any] = {name: X[name] for name in self.feature_names_in_}
         columns |= {name: self.codes(name, X[name]) for name in self.categories}
+        columns |= {name: X[name].fillna(0) for name in self.empty_}
         for name in self.dates:
             moments = pd.to_datetime(X[name])
             columns[name] = (moments - pd.Timestamp(0).as_unit("s")).dt.total_seconds() / 86400

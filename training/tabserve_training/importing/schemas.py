@@ -1,11 +1,12 @@
 """An imported model's schema: from its encoders where they speak, and from a sample elsewhere."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from tabserve.cells import Spellings, decimal_marks, fold
+from tabserve.cells import ISO_DATE, Spellings, decimal_marks, fold
 from tabserve.errors import InvalidInputError, TableError, listed
 from tabserve.manifest import Feed
 from tabserve.pickled import Pickled
@@ -31,8 +32,8 @@ def learn_schema(model: Any, table: RawTable, target: str | None) -> tuple[Pickl
         columns=tuple(dict.fromkeys([*table.columns, *names])),
         target=target,
     )
-    rows = typed_rows(table, schema)
-    original = _working(model, schema, feed, rows)
+    original, rows = _working(model, schema, feed, table)
+    schema = original.schema
     features = [
         feature.model_copy(update={"optional": feature.optional or _takes_null(original, rows, at)})
         for at, feature in enumerate(schema.features)
@@ -48,6 +49,9 @@ def _fitted_columns(
     offered = [name for name in table.columns if name != target]
     if (fitted := getattr(model, "feature_names_in_", None)) is not None:
         names = tuple(map(str, fitted))
+        # LightGBM writes underscores for the spaces in a name.
+        spaced = {"_".join(name.split()): name for name in offered}
+        names = tuple(name if name in offered else spaced.get(name, name) for name in names)
         spellings = Spellings(names)
         renamed = {n: names[at] for n in offered if (at := spellings.find(n)) is not None}
         if not table.has_names and len(offered) == len(names):
@@ -55,47 +59,65 @@ def _fitted_columns(
         columns = {renamed.get(name, name): column for name, column in table.columns.items()}
         return list(names), "frame", replace(table, columns=columns)
     count = getattr(model, "n_features_in_", None)
-    if len(offered) != (count or 1):
+    if count is None:  # Its first step does not say, as is usual for a custom one.
+        return offered, "frame" if len(offered) > 1 else "text", table
+    if len(offered) != count:
         raise TableError(
-            f"The model was fitted on {count or 1} unnamed columns, but the sample has "
+            f"The model was fitted on {count} unnamed columns, but the sample has "
             f"{len(offered)}: {listed(offered)}. Give just those, in order, and name any label "
             "column with --target."
         )
-    return offered, "array" if count else "text", table
+    return offered, "array", table
 
 
 def _feature(name: str, column: RawColumn, trace: Trace, at: int) -> Feature:
-    present, levels = present_values(column), trace.levels.get(at, [])
-    fields: dict[str, Any] = {"name": name, "optional": bool(present.missing)}
+    levels = trace.levels.get(at, [])
+    # pandas reads this word as missing, so a model that does not know it was fitted that way.
+    missing = ("None",) if "None" in column.values and "None" not in levels else ()
+    present = present_values(column, missing)
+    fields: dict[str, Any] = {"name": name, "optional": bool(present.missing), "missing": missing}
     if at in trace.texts:
         return Feature(name=name, kind="text")
     if levels and all(isinstance(level, str) for level in levels):
-        is_open = at not in trace.closed
-        seen = [value for value in column.values if value not in present.counts]
-        fields["optional"] = any(Spellings(tuple(levels)).find(value) is None for value in seen)
-        return Feature(**fields, kind="category", categories=tuple(levels), open=is_open)
+        spellings = Spellings(tuple(levels))
+        gaps = [value for value in column.values if value not in present.counts]
+        fields["optional"] = any(spellings.find(value) is None for value in gaps)
+        return Feature(
+            **fields, kind="category", categories=tuple(levels), open=at not in trace.closed
+        )
     if all(fold(value) in ("true", "false") for value in present.counts) and present.counts:
         return Feature(**fields, kind="boolean")
-    if levels or all(map(decimal_marks, present.counts)):
+    numeric = sum(count for value, count in present.counts.items() if decimal_marks(value))
+    if levels or numeric >= 0.9 * present.rows:
         numbers = [level for level in levels if not isinstance(level, str)]
-        return Feature(**fields, kind="number", allowed=numbers if at in trace.closed else ())
+        whole = all(value.removeprefix("-").isdecimal() for value in column.values)
+        return Feature(
+            **fields, kind="number", whole=whole, allowed=numbers if at in trace.closed else ()
+        )
     # No encoder was found, so the strings go to the pipeline as they come.
     return Feature(**fields, kind="text")
 
 
-def _working(model: Any, schema: Schema, feed: Feed, rows: Rows) -> Pickled:
-    """LightGBM and the like want pandas categoricals where other pipelines want strings."""
-    original = Pickled(model, schema, feed)
-    try:
-        original.choices(rows.take(np.arange(min(len(rows.values), 200))))
-    except InvalidInputError as error:
-        if feed != "frame":
-            raise
+def _working(model: Any, schema: Schema, feed: Feed, table: RawTable) -> tuple[Pickled, Rows]:
+    """The first form of the sample that the model takes. A file does not say which it was fitted
+    on: strings or pandas categoricals, and dates as strings or as timestamps."""
+    dated = []
+    for feature in schema.features:
+        values = present_values(table.columns[feature.name]).counts
+        is_date = feature.kind == "text" and values and all(map(ISO_DATE.match, values))
+        dated.append(feature.model_copy(update={"kind": "date"}) if is_date else feature)
+    feeds: list[Feed] = [feed, "categorical"] if feed == "frame" else [feed, "frame"]
+    errors = []
+    for features, form in product(dict.fromkeys([schema.features, tuple(dated)]), feeds):
+        original = Pickled(model, schema.model_copy(update={"features": features}), form)
+        rows = typed_rows(table, original.schema)
         try:
-            return _working(model, schema, "categorical", rows)
-        except InvalidInputError:
-            raise error from None
-    return original
+            original.choices(rows.take(np.arange(min(len(rows.values), 200))))
+        except InvalidInputError as error:
+            errors.append(error)
+        else:
+            return original, rows
+    raise errors[0]
 
 
 def _takes_null(original: Pickled, rows: Rows, at: int) -> bool:

@@ -54,6 +54,13 @@ class Trace:
             self._note(
                 [origins[names.index(n)] for n in step.levels_], step.levels_.values(), False
             )
+        elif getattr(getattr(step, "booster_", None), "pandas_categorical", None):  # LightGBM.
+            places, known = (
+                step.booster_.params.get("categorical_column", ()),
+                step.booster_.pandas_categorical,
+            )
+            if len(places) == len(known):
+                self._note([origins[at] for at in places], map(np.array, known), True)
         elif hasattr(step, "categories_"):
             self._note(origins, step.categories_, getattr(step, "handle_unknown", None) == "error")
         for member in _members(step):
