@@ -110,7 +110,7 @@ def noisy_neighbour(_: Sequence[str]) -> None:
         "100,000 rows of CSV": Request(
             "", b"5.1,3.5,1.4,0.2\n" * 100_000, {"Content-Type": "text/csv"}
         ),
-        "2 MB of JSON": Request("", [record] * 24_000),
+        "12,000 rows of JSON": Request("", [record] * 12_000),
     }
     small = Request("/models/iris/predict", record)
     command = [*TABSERVE, "serve", "--models", FOLDER, "--port"]

@@ -25,6 +25,8 @@ LOOP_SECONDS = 0.01
 THREAD_SECONDS = 0.5
 LOOP_BYTES = 128 * 1024
 THREAD_BYTES = 2 * 2**20
+# Reading and writing more rows than this holds the GIL too long, however cheap the model.
+THREAD_ROWS = 12_000
 
 
 class Service:
@@ -49,7 +51,7 @@ class Service:
         """Refuse too many rows, and move the call on if scoring them would take too long here."""
         if rows > self.settings.max_rows:
             raise too_many_rows(self.settings)
-        seconds = rows * model.seconds_per_row
+        seconds = rows * model.seconds_per_row if rows <= THREAD_ROWS else 2 * THREAD_SECONDS
         if seconds > call.patience:
             raise MovedError(seconds)
         # A pickled pipeline is slow to call at all, however few the rows.
