@@ -68,7 +68,7 @@ class Columns:
         pick = picker([-1 if place is None else place for place in self.places])
         valid = validator.rows([pick((*row, None)) for row in rows], **options)
         named = zip(validator.schema.names, self.places, strict=True)
-        notices = [absence(name) for name, place in named if place is None]
+        notices = [absence(name) for name, place in named if place is None][:MAX_PROBLEMS]
         return Rows(valid.values, valid.texts, {row: [*notices] for row in range(len(rows))})
 
 

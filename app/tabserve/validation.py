@@ -125,12 +125,8 @@ class Validator:
 
     def rows(self, rows: Sequence[Row], *, max_problems: int = MAX_PROBLEMS) -> Rows:
         """Validate values that are in schema order."""
-        if len(rows) >= MANY_ROWS and self._plain_numbers:
-            # Among many plain numbers, NumPy checks the bounds sooner than pydantic does.
-            with suppress(ValidationError):
-                values = self._packed(self._plain_numbers(rows))
-                if self._in_bounds(values):
-                    return Rows(values, {}, {})
+        if len(rows) >= MANY_ROWS and (plain := self._plain(rows, self._pack)):
+            return plain
         valid: list[Any] = []
         problems: list[Problem] = []
         for start in range(0, len(rows), self._slice):
@@ -150,7 +146,14 @@ class Validator:
         if self._texts:
             texts = {at: [row[at] for row in valid] for at in self._texts}
             valid = list(map(self._pick_floats, valid))
-        return Rows(self._packed(valid), texts, {})
+        packed = bytearray().join(starmap(self._pack, valid))
+        return Rows(np.ndarray((len(rows), self._width), np.float64, packed), texts, {})
+
+    def flat(self, values: list[Any]) -> Rows:
+        """Validate whole rows that were laid end to end."""
+        many = len(values) >= MANY_ROWS * self._width
+        plain = many and self._plain([values], struct.Struct(f"{len(values)}d").pack)
+        return plain or self.rows(list(zip(*[iter(values)] * self._width, strict=True)))
 
     def matrix(self, values: Matrix) -> Rows:
         """Validate an array whose columns are in schema order. In an array, NaN means null."""
@@ -160,9 +163,15 @@ class Validator:
         cells[np.isnan(values)] = None
         return self.rows(cells.tolist())
 
-    def _packed(self, rows: list[Any]) -> Matrix:
-        packed = bytearray().join(starmap(self._pack, rows))
-        return np.ndarray((len(rows), self._width), np.float64, packed)
+    def _plain(self, runs: Sequence[Row], pack: Callable[..., bytes]) -> Rows | None:
+        """The rows, if all are plain numbers. NumPy checks many bounds sooner than pydantic."""
+        if self._plain_numbers is not None:
+            with suppress(ValidationError):
+                packed = bytearray().join(starmap(pack, self._plain_numbers(runs)))
+                values = np.frombuffer(packed).reshape(-1, self._width)
+                if self._in_bounds(values):
+                    return Rows(values, {}, {})
+        return None
 
     def _in_bounds(self, values: Matrix) -> bool:
         return bool(((values >= self._low) & (values <= self._high)).all())
@@ -186,7 +195,7 @@ class Validator:
                 unknown_field((index,), key, self.schema) for key in unknown[:MAX_PROBLEMS]
             ]
             if absent := [name for name in blank if name not in record]:
-                notices[index] = [absence(name) for name in absent]
+                notices[index] = [absence(name) for name in absent[:MAX_PROBLEMS]]
             rows.append(self._pick({**blank, **record}))
         try:
             valid = self.rows(rows)

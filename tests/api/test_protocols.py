@@ -149,3 +149,14 @@ def test_invocations_uses_the_only_model_or_the_default(client, iris_folder, mod
             assert server.client.post("/invocations", json={"inputs": ROWS}).json() == {
                 "predictions": LABELS
             }
+
+
+@pytest.mark.parametrize("last", [0.2, "0.2", True, None, 99])
+def test_many_rows_are_validated_as_strictly_as_one(client, last):
+    row = [5.1, 3.5, 1.4, last]
+    one = infer(client, inputs=[tensor(shape=[1, 4], data=row)])
+    many = infer(client, inputs=[tensor(shape=[50, 4], data=ROWS[0] * 49 + row)])
+    nested = client.post("/invocations?model=iris", json={"inputs": [ROWS[0]] * 49 + [row]})
+    assert one.status_code == many.status_code == nested.status_code
+    if one.is_success:
+        assert many.json()["outputs"][1]["data"][-3:] == one.json()["outputs"][1]["data"]

@@ -122,10 +122,12 @@ def _rows(
         matched = Columns.named(schema, [tensor["name"] for tensor in tensors])
         return matched.validate(validator, list(zip(*map(_cells, columns), strict=True)))
     names = positional_names(schema, shape[1])
-    if names == schema.names and isinstance(values, np.ndarray) and values.dtype.kind != "b":
+    if names != schema.names:
+        rows = list(zip(*[iter(_cells(values))] * len(names), strict=True))
+        return Columns.named(schema, names).validate(validator, rows)
+    if isinstance(values, np.ndarray) and values.dtype.kind != "b":
         return validator.matrix(values.reshape(shape).astype(np.float64))
-    rows = list(zip(*[iter(_cells(values))] * len(names), strict=True))
-    return Columns.named(schema, names).validate(validator, rows)
+    return validator.flat(_cells(values))
 
 
 def _cells(values: Any) -> list[Any]:
