@@ -12,8 +12,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-from tabserve.cells import Decimal, as_text, number_or_none
-from tabserve.columns import Columns, positional_names
+from tabserve.cells import Decimal, number_or_none
+from tabserve.columns import Columns
 from tabserve.engine.step import start_without_scipy
 from tabserve.manifest import MANIFEST, Manifest
 from tabserve.model import Model, load_model
@@ -64,9 +64,7 @@ def score_table(
     """Write the scored table, whole or not at all. Return how many rows there were, and failed."""
     schema = manifest.schema_
     columns = Columns.of_table(schema, table.header, table.width, strict=False)
-    names = table.header or positional_names(schema, table.width)
-    labels = [as_text(label) for label in manifest.labels]
-    names = (*names, *output.added_names(names, labels, ["error"] if options.keep_going else []))
+    names = output.column_names(schema, table, manifest.labels, ["error"] * options.keep_going)
     parquet = destination is not None and destination.suffix.lower() in (".parquet", ".pq")
     shipped = [MANIFEST, *manifest.checksums] if options.dask else []
     files = {name: (bundle / name).read_bytes() for name in shipped}

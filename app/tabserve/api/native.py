@@ -19,7 +19,6 @@ from tabserve.api.exchange import (
 )
 from tabserve.api.service import LOOP_SECONDS, THREAD_SECONDS, Service
 from tabserve.cells import as_text
-from tabserve.columns import positional_names
 from tabserve.conformal import prediction_sets, set_threshold
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.evaluation import actual_labels, evaluate, target_of
@@ -164,7 +163,6 @@ def _predict_table(service: Service, call: Call, model: Model) -> Reply:
             found, notes=[*found.notes, ["|".join(map(as_text, each)) for each in sets]]
         )
         extra = ["set"]
-    names = table.header or positional_names(model.schema, table.width)
-    header = output.csv_header([*names, *output.added_names(names, model.label_names, extra)])
+    header = output.csv_header(output.column_names(model.schema, table, model.labels, extra))
     headers = (*CSV_HEADERS, (b"tabserve-version", model.version.encode()))
     return 200, headers, header + output.csv_rows(cells.rows, found)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tabserve.cells import decimal_marks
+from tabserve.cells import as_text, decimal_marks
+from tabserve.columns import positional_names
 from tabserve.rows import Matrix
-from tabserve.schema import Label
+from tabserve.schema import Label, Schema
 from tabserve.table.binary import arrow
+from tabserve.table.reader import Table
 
 _FORMULA = re.compile(r"\s*[=+\-@].|[\t\r]", re.S)
 # Finds a line that may be a formula, passing over plain negative numbers.
@@ -32,16 +34,17 @@ class Answers:
     """The text columns that follow: warnings, and then sets or errors where asked for."""
 
 
-def added_names(
-    taken: Sequence[str], label_names: Sequence[str], extra: Sequence[str]
-) -> list[str]:
-    """The answers' column names, prefixed where the input already has the name."""
-    names = ["label", *(f"probability_{name}" for name in label_names), "warnings", *extra]
+def column_names(
+    schema: Schema, table: Table, labels: Sequence[Label], extra: Sequence[str]
+) -> tuple[str, ...]:
+    """The input's columns, then the answers', prefixed where the input already has the name."""
+    taken = table.header or positional_names(schema, table.width)
+    names = ["label", *(f"probability_{as_text(label)}" for label in labels), "warnings", *extra]
     used = {name.casefold() for name in taken}
     for at, name in enumerate(names):
         while name.casefold() in used:
             name = names[at] = f"predicted_{name}"
-    return names
+    return (*taken, *names)
 
 
 def csv_cell(text: str) -> str:
