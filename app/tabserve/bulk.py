@@ -124,9 +124,8 @@ def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[An
     for feature, place in zip(model.schema.features, job.columns.places, strict=True):
         if feature.kind == "number" and place is not None:
             distinct = columns[place].dictionary_encode()
-            numbers = [
-                number_or_none(text, job.decimal) for text in distinct.dictionary.to_pylist()
-            ]
+            texts = distinct.dictionary.to_pylist()
+            numbers = [number_or_none(text, job.decimal, feature.unit) for text in texts]
             columns[place] = pa.array(numbers, pa.float64()).take(distinct.indices)
     return columns
 

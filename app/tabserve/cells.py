@@ -68,8 +68,9 @@ def decimal_marks(text: str) -> list[Decimal]:
     return [mark for mark in (".", ",") if _NUMBER[mark].fullmatch(text)]
 
 
-def parse_number(text: str, decimal: Decimal | None) -> float:
+def parse_number(text: str, decimal: Decimal | None, unit: str | None = None) -> float:
     """Read a number as people write it. `decimal` settles the likes of 1,234."""
+    text = text.strip().removesuffix(unit or "")
     marks, bare = decimal_marks(text), _bare(text)
     if not marks:
         raise CellError("float_parsing", f"Expected a finite number, got {quoted(text)}.")
@@ -83,9 +84,9 @@ def parse_number(text: str, decimal: Decimal | None) -> float:
     return float(re.sub(r"[ ',]" if mark == "." else r"[ '.]", "", bare).replace(",", "."))
 
 
-def number_or_none(text: str, decimal: Decimal | None) -> float | None:
+def number_or_none(text: str, decimal: Decimal | None, unit: str | None = None) -> float | None:
     try:
-        return parse_number(text, decimal)
+        return parse_number(text, decimal, unit)
     except CellError:
         return None
 
@@ -173,7 +174,7 @@ class CellParser:
         if isinstance(value, bool) or ("%" in str(value) and feature.unit != "%"):
             raise CellError("float_type", f"Expected a number, got {quoted(value)}.")
         if isinstance(value, str):
-            number = parse_number(value.strip().removesuffix(feature.unit or ""), self.decimal)
+            number = parse_number(value, self.decimal, feature.unit)
         else:
             number = value
         if not abs(number) <= sys.float_info.max:

@@ -175,3 +175,9 @@ def test_listing_models_imports_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "numba", "pandas", "sklearn", "fastapi"}
+
+
+def test_parquet_output_keeps_numbers_that_came_with_their_unit(tmp_path):
+    (table := tmp_path / "in.csv").write_text(BAD.splitlines()[0] + "\n5.1 cm,3.5,1.4,0.2,a\n")
+    assert command("predict", "iris", table, "--output", tmp_path / "o.parquet").returncode == 0
+    assert pd.read_parquet(tmp_path / "o.parquet").sepal_length.tolist() == [5.1]
