@@ -73,6 +73,33 @@ def test_an_encoding_is_found_even_when_only_the_last_rows_show_it(encoding, wor
     ]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Łódź Gdańsk Białystok Wrocław"),
+        ("cp1250", "Plzeň Třebíč Kroměříž žádný"),
+        ("cp1251", "Москва Казань да нет"),
+        ("cp1252", "Zürich Genève Tromsø Ñuñoa"),
+        ("cp1252", "città sì prossimità"),
+        ("cp1252", "£5 °C µg"),
+        ("cp1253", "Αθήνα Πάτρα ναι όχι"),
+        ("cp1254", "başarılı başarısız değişken hayır"),
+        ("cp932", "東京都 大阪府 はい いいえ"),
+        ("cp949", "서울특별시 부산 예 아니요"),
+        ("gb18030", "男 女 是 否"),
+    ],
+)
+def test_windows_code_pages_are_told_apart(encoding, words):
+    rows = [[str(at), word] for at, word in enumerate(words.split() * 20)]
+    assert read(written([["n", "w"], *rows]).encode(encoding))[1] == rows
+
+
+def test_an_unclear_encoding_is_refused_with_both_readings():
+    with pytest.raises(TableError, match=r"'İstanbul' in cp1254.*--encoding") as refusal:
+        read("w\nİstanbul\nMuğla\nEskişehir\nhayır\n".encode("cp1254"))
+    assert "'Ýstanbul' in cp1252" in str(refusal.value)
+
+
 def test_the_encoding_can_be_named():
     assert read("n,w\n1,Łódź\n".encode("cp1250"), encoding="cp1250")[1] == [["1", "Łódź"]]
     with pytest.raises(TableError, match="--encoding"):

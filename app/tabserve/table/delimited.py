@@ -1,4 +1,4 @@
-"""Delimited text: its encoding, its dialect, and its records a chunk at a time."""
+"""Delimited text: its dialect, and its records a chunk at a time."""
 
 import csv
 import io
@@ -10,15 +10,10 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any
 
-import chardet
-
 from tabserve.cells import fold
 from tabserve.errors import TableError
 from tabserve.table.options import ReadOptions
 
-# Other single-byte code pages cannot be told from cp1252 by a few words, so they must be named.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
-NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][0-9\x40-\xff]*")
 DELIMITERS = ",;\t| "
 CHUNK_CHARACTERS = 2**18
 SAMPLE_LINES = 40
@@ -81,23 +76,6 @@ class TextChunk:
                 'write a quote twice, as in "a ""big"" one".'
             ) from None
         return rows, starts
-
-
-def decode(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
-    if encoding is None:
-        sample = stream.read(4096)
-        if 0 not in sample:
-            # Only words beyond ASCII tell encodings apart. They may come late in a file, and a
-            # category repeated on every row would mislead the detector, so it gets each one once.
-            stream.seek(0)
-            lines = iter(partial(stream.readline, 65536), b"")
-            telling = b"".join(islice((line for line in lines if not line.isascii()), 500))
-            sample = b" ".join(dict.fromkeys(NON_ASCII_WORD.findall(telling)))
-        encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]
-        if encoding is None:
-            raise TableError("This is not a text table. If it is, name its encoding: --encoding.")
-    stream.seek(0)
-    return io.TextIOWrapper(stream, encoding, newline="")
 
 
 def sniff(lines: list[str], expected: Collection[str]) -> str:

@@ -1,5 +1,6 @@
 """The one table reader, behind training, bulk scoring and CSV requests."""
 
+import io
 import os
 import shutil
 import tempfile
@@ -16,7 +17,8 @@ from tabserve.columns import generated_name
 from tabserve.errors import TableError, TooLargeError, counted, listed
 from tabserve.table import layout
 from tabserve.table.binary import ArrowChunk, CellChunk, parquet_chunks, workbook_chunks
-from tabserve.table.delimited import TextChunk, decode, text_chunks
+from tabserve.table.delimited import TextChunk, text_chunks
+from tabserve.table.encoding import find_encoding
 from tabserve.table.options import ReadOptions
 
 Chunk = TextChunk | CellChunk | ArrowChunk
@@ -125,9 +127,11 @@ def read_text(
 ) -> Table:
     """Read delimited text. `expected` names help to find the header; `known` says they are all."""
     expected = {*map(fold, expected), *map(fold, options.columns)}
-    text = decode(stream, options.encoding)
-    guessed = not options.encoding and not text.encoding.lower().startswith("utf")
-    notes = [f"Read as {text.encoding} text. If its letters look wrong, pass --encoding."] * guessed
+    encoding = options.encoding or find_encoding(stream)
+    stream.seek(0)
+    text = io.TextIOWrapper(stream, encoding, newline="")
+    guessed = not options.encoding and not encoding.startswith(("utf", "ascii"))
+    notes = [f"Read as {encoding} text. If its letters look wrong, pass --encoding."] * guessed
     return _lay_out(text, text_chunks(text, options, expected), options, expected, known, notes)
 
 
