@@ -33,7 +33,10 @@ VARIANTS = [
     ("tree", {}),
     ("knn", {}),
     ("knn", {"metric": "manhattan"}),
-    *((kind, {}) for kind in ("gaussian-nb", "multinomial-nb", "bayes-net", "choice", "lda")),
+    *(
+        (kind, {})
+        for kind in ("gaussian-nb", "multinomial-nb", "bayes-net", "choice", "lda", "qda")
+    ),
     *((kind, {}) for kind in ("forest", "extra-trees", "boosting", "mlp", "auto")),
 ]
 

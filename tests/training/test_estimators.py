@@ -5,15 +5,19 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from statsmodels.discrete.conditional_models import ConditionalLogit as Reference
 
 from tabserve_training.estimators.bayes_net import BayesNet
 from tabserve_training.estimators.choice import ConditionalLogit
 from tabserve_training.estimators.gradient_ascent import GradientAscent
-from tabserve_training.estimators.wrappers import Balanced, Tempered
+from tabserve_training.estimators.ranks import Ranks
+from tabserve_training.estimators.wrappers import Balanced, Pooled, Tempered
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -24,6 +28,9 @@ from tabserve_training.estimators.wrappers import Balanced, Tempered
         ConditionalLogit(),
         Tempered(LogisticRegression(), 1e-3, 1.2),
         Balanced(LogisticRegression()),
+        Pooled([("a", LogisticRegression()), ("b", GaussianNB())], weights=[0.7, 0.4], floor=1e-3),
+        Ranks(),
+        Ranks(ramps=True),
     ]
 )
 def test_scikit_learns_common_checks(estimator, check):
@@ -39,6 +46,14 @@ def test_gradient_ascent_takes_the_textbook_step_and_reaches_the_maximum():
     np.testing.assert_allclose(one.coef_[0], 1 + 0.001 * errors @ x)
     best = LogisticRegression(C=np.inf, tol=1e-10).fit(x, y)
     np.testing.assert_allclose(GradientAscent().fit(x, y).coef_, best.coef_, atol=1e-5)
+
+
+@given(st.lists(st.floats(-1e30, 1e30), min_size=2, max_size=40))
+def test_ranks_keep_the_order_and_tame_any_outlier(values):
+    column = np.sort(values).reshape(-1, 1)
+    scores = Ranks().fit(column).transform(np.vstack([[-1e30], column, [1e30]])).ravel()
+    assert (np.diff(scores) >= -1e-12).all()
+    assert np.abs(scores).max() <= np.sqrt(len(values))
 
 
 def chained(rows=600):

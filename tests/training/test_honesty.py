@@ -95,6 +95,13 @@ def test_a_blend_is_kept_only_where_it_gains():
         assert blend.members.tolist() == members
 
 
+def test_a_few_easy_rows_do_not_make_a_model_certain():
+    actual = np.arange(20) % 2
+    flawless = np.eye(2)[actual][None]
+    blend = choose(flawless, actual, np.arange(20), "log_loss", blend=True, calibrate=True)
+    assert 0.9 < blend.apply(flawless).max() < 0.995
+
+
 @pytest.mark.parametrize("measure", ["accuracy", "balanced_accuracy", "f1", "roc_auc"])
 def test_another_measure_can_choose(tmp_path, measure):
     board = draft_for(

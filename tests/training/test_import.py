@@ -11,7 +11,7 @@ from sklearn import model_selection as tuning
 from sklearn import preprocessing as pre
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -113,6 +113,7 @@ PIPELINES = {
         selection.SelectKBest(k=8),
         LinearDiscriminantAnalysis(),
     ),
+    "qda": lambda: dense(QuadraticDiscriminantAnalysis(reg_param=0.1)),
     "union": lambda: dense(
         make_union(decomposition.TruncatedSVD(2), selection.VarianceThreshold(0.2)),
         naive_bayes.GaussianNB(),

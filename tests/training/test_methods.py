@@ -9,6 +9,7 @@ from tabserve.errors import TabserveError
 from tabserve.explain import explain
 from tabserve.frames import from_frame
 from tabserve_training.estimators.methods import METHODS
+from tabserve_training.pipelines import Candidate, Variant
 from tests.samples import customers, draft_for, model_for
 
 SMALL = {
@@ -67,10 +68,23 @@ def test_each_method_is_compiled_stored_and_loaded(tmp_path, kind, options, clas
     assert model.manifest.provenance.contains_training_rows == (kind in ("svm", "knn"))
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("variant", Variant)
+def test_each_of_autos_variants_is_compiled(tmp_path, monkeypatch, variant, classes):
+    kind = "boosting" if variant is Variant.ONE_HOT else "logistic"
+    only = Candidate(kind, METHODS[kind](iterations=40), variant)
+    monkeypatch.setattr("tabserve_training.selection.candidates", lambda factory: [only])
+    model = model_for(customers(classes=classes), tmp_path, folds=2)
+    assert keeps_the_contract(model, customers(200, classes, seed=1)) > 0.6
+    assert variant.value in model.manifest.provenance.estimator
+    assert bool(model.manifest.provenance.coefficients) == (kind == "logistic")
+
+
 def test_auto_blends_calibrates_and_compiles(tmp_path):
     frame = customers(classes=3)
     model = model_for(frame, tmp_path, folds=2)
     assert keeps_the_contract(model, customers(300, 3, seed=1)) > 0.65
+    assert " + " in model.manifest.provenance.estimator
     assert not model.manifest.provenance.contains_training_rows
     assert "bootstrap bias correction" in model.manifest.evaluation.method
 

@@ -1,31 +1,30 @@
 """Chooses from out-of-fold predictions: the best candidate or blend, and its calibration."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 
 from tabserve.measures import class_rates, confusion, roc, row_losses
 from tabserve.rows import Indices, Matrix
-from tabserve_training.estimators.wrappers import temper
+from tabserve_training.estimators.wrappers import pool
 from tabserve_training.recipe import Measure
 
-Loss = Callable[[Matrix], float]
-
-ROUNDS = 12
-MAX_MEMBERS = 4
+MAX_MEMBERS = 5
+MIN_SHARE = 0.03
 # A blend is slower to serve, so it must cut the best single candidate's loss by this share.
-WORTHWHILE = 0.003
-FLOORS = (1e-6, 3e-3)
-POWERS = (0.3, 5.0)
-PRIOR = 4
+WORTHWHILE = 0.001
+# Priors, in units of summed log-loss, that the exponents are equal and that they add up to 1.
+# They stop a few easy rows from making a model sure of itself.
+EVENNESS, MODESTY = 6, 4
 # Choosing looks at no more than this many probabilities per candidate.
 MAX_VALUES = 60_000
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
+    """A weighted geometric mean of candidates' probabilities, raised to a power."""
+
     weights: Matrix
     floor: float = 0.0
     power: float = 1.0
@@ -35,8 +34,8 @@ class Blend:
         return np.flatnonzero(self.weights)
 
     def apply(self, predictions: Matrix, rows: Indices | slice = slice(None)) -> Matrix:
-        mixed = sum(self.weights[at] * predictions[at, rows] for at in self.members)
-        return temper(np.asarray(mixed), self.floor, self.power)
+        parts = [predictions[at, rows] for at in self.members]
+        return pool(parts, self.weights[self.members] * self.power, self.floor)
 
 
 def score(measure: Measure, actual: Indices, probabilities: Matrix) -> float:
@@ -75,58 +74,49 @@ def choose(
     """Choose by the given rows alone. Shuffle them first, as only some may be read."""
     rows = rows[: max(MAX_VALUES // predictions.shape[2], 5000)]
     predictions, actual = predictions[:, rows], actual[rows]
-    # Log-loss needs only the true class's probability, which makes the greedy search far quicker.
-    views = predictions[:, np.arange(len(actual)), actual] if measure == "log_loss" else predictions
+    if not (blend or calibrate):
+        losses = [loss(measure, actual, each) for each in predictions]
+        return Blend(np.eye(len(predictions))[np.argmin(losses)])
+    # So many rows cannot show that anything is rarer than this.
+    floor = 1 / len(actual)
+    logs = np.log(predictions.transpose(0, 2, 1) + floor, order="C")
 
-    def quick(view: Matrix) -> float:
-        if measure == "log_loss":
-            return float(-np.log(view + 0.1 / len(actual)).mean())
-        return loss(measure, actual, view)
+    def fitted(members: Indices) -> Blend:
+        exponents = np.zeros(len(logs))
+        exponents[members] = _exponents(logs[members], actual)
+        power = float(exponents.sum())
+        return Blend(exponents / power, floor, power if calibrate else 1.0)
 
-    def finished(weights: Matrix) -> tuple[float, Blend]:
-        found = Blend(weights)
-        if calibrate:
-            found = Blend(weights, *_calibration(found.apply(predictions), actual))
-        return loss(measure, actual, found.apply(predictions)), found
+    def reached(found: Blend) -> float:
+        return loss(measure, actual, found.apply(predictions))
 
-    ranked = np.argsort([quick(view) for view in views], kind="stable")
-    singles = [finished(np.eye(len(views))[at]) for at in ranked[: 3 if calibrate else 1]]
-    best_loss, best = min(singles, key=lambda pair: pair[0])
+    alone = [Blend(weights, floor) for weights in np.eye(len(logs))]
+    best = min((fitted(each.members) for each in sorted(alone, key=reached)[:3]), key=reached)
     if blend:
-        mixed_loss, mixed = finished(_greedy(views, int(ranked[0]), quick))
-        if mixed_loss < best_loss * (1 - WORTHWHILE):
+        mixed = fitted(np.arange(len(logs)))
+        for size in 2 * MAX_MEMBERS, MAX_MEMBERS:
+            heaviest = np.argsort(-mixed.weights, kind="stable")[:size]
+            mixed = fitted(heaviest[mixed.weights[heaviest] >= min(MIN_SHARE, 1 / len(logs))])
+        if reached(mixed) < reached(best) * (1 - WORTHWHILE):
             return mixed
     return best
 
 
-def _greedy(views: Matrix, first: int, quick: Loss) -> Matrix:
-    """Add the candidate that helps most, again and again, and keep the best mix on the way."""
-    counts, total = np.eye(len(views))[first], views[first].copy()
-    best_loss, best = quick(total), counts.copy()
-    for size in range(2, ROUNDS + 1):
-        members = np.flatnonzero(counts)
-        allowed = members if len(members) == MAX_MEMBERS else range(len(views))
-        reached, at = min((quick((total + views[at]) / size), at) for at in allowed)
-        counts[at] += 1
-        total += views[at]
-        if reached < best_loss:
-            best_loss, best = reached, counts.copy()
-    return np.asarray(best / best.sum())
+def _exponents(logs: Matrix, actual: Indices) -> Matrix:
+    """The likeliest exponents, for log-probabilities by candidate, class and row."""
+    count, rows = len(logs), len(actual)
+    flat, true = logs.reshape(count, -1), logs[:, actual, np.arange(rows)].sum(axis=1)
 
+    def penalised(exponents: Matrix) -> tuple[float, Matrix]:
+        scores = (exponents @ flat).reshape(-1, rows)
+        pooled = np.exp(scores - (tops := scores.max(axis=0)))
+        totals = pooled.sum(axis=0)
+        uneven, excess = exponents - exponents.mean(), exponents.sum() - 1
+        value = np.log(totals).sum() + tops.sum() - exponents @ true
+        value += EVENNESS * uneven @ uneven + MODESTY * excess**2
+        slope = flat @ (pooled / totals).ravel() - true + 2 * (EVENNESS * uneven + MODESTY * excess)
+        return value / rows, slope / rows
 
-def _calibration(probabilities: Matrix, actual: Indices) -> tuple[float, float]:
-    def fitted(floor: float) -> tuple[float, float, float]:
-        logs = np.log(probabilities + floor).T.copy()
-        logs -= logs.max(axis=0)
-        true = logs[actual, np.arange(len(actual))].sum()
-
-        def penalised(log_power: float) -> float:
-            # The penalty is a prior on the power, which stops a few easy rows from setting it.
-            power = np.exp(log_power)
-            total = np.log(np.exp(logs * power).sum(axis=0)).sum() - power * true
-            return float(total + log_power**2 * PRIOR)
-
-        found = minimize_scalar(penalised, bounds=np.log(POWERS), options={"xatol": 0.02})
-        return found.fun, floor, round(float(np.exp(found.x)), 3)
-
-    return min(map(fitted, FLOORS))[1:]
+    start, bounds = np.full(count, 1 / count), [(1e-6, 3)] * count
+    found = minimize(penalised, start, jac=True, bounds=bounds, options={"ftol": 1e-7})
+    return np.asarray(found.x)

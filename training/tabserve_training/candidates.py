@@ -6,13 +6,15 @@ from typing import Any
 from tabserve.errors import TabserveError
 from tabserve.schema import validated
 from tabserve_training.estimators.methods import METHODS
-from tabserve_training.pipelines import Candidate, PipelineFactory
+from tabserve_training.pipelines import Candidate, PipelineFactory, Variant
 from tabserve_training.recipe import Recipe
 
 # `auto` shortens a booster whose one fit would take longer than this, on a table of up to
 # SMALL_TABLE rows. Beyond that size the allowance grows with the rows.
 FIT_SECONDS = 0.9
 SMALL_TABLE = 10_000
+# Ranks, one-hot boosting and quadratic terms are slow to fit or to serve on a wider table.
+NARROW_TABLE = 100
 
 
 def check_method(recipe: Recipe) -> None:
@@ -46,8 +48,8 @@ def grid_candidates(recipe: Recipe) -> list[Candidate]:
     ]
 
 
-def _one(kind: str, *, levels: bool = False, **options: Any) -> Candidate:
-    return Candidate(kind, METHODS[kind](**options), levels)
+def _one(kind: str, variant: Variant | None = None, **options: Any) -> Candidate:
+    return Candidate(kind, METHODS[kind](**options), variant)
 
 
 def _auto(factory: PipelineFactory) -> list[Candidate]:
@@ -58,42 +60,47 @@ def _auto(factory: PipelineFactory) -> list[Candidate]:
             *(_one("multinomial-nb", alpha=alpha) for alpha in (0.1, 1.0)),
             *(_one("logistic", C=strength) for strength in (1.0, 10.0)),
         ]
-    rows, levels = context.rows, bool(factory.few_valued)
+    rows, narrow = context.rows, context.width <= NARROW_TABLE
     allowance = FIT_SECONDS * max(1, rows / SMALL_TABLE)
+    ranks = Variant.RANKS if 0 < len(factory.ranked) <= NARROW_TABLE else None
+    one_hot = Variant.ONE_HOT if context.categorical and narrow else None
 
-    def boosters(iterations: int, rate: float, **options: Any) -> list[Candidate]:
-        cost = _one("boosting", iterations=iterations, **options).method.seconds(context)
+    def boosters(rate: float, variant: Variant | None, **options: Any) -> list[Candidate]:
+        options["max_features"] = 0.4
+        cost = factory.seconds(_one("boosting", variant, iterations=400, **options))
         share = min(1, max(0.2, allowance / cost))
-        longest, rate = round(iterations * share), round(rate / share**0.75, 3)
+        longest, rate = round(400 * share), round(rate / share**0.75, 3)
         return [
-            _one("boosting", iterations=longest * part // 8, learning_rate=rate, **options)
+            _one("boosting", variant, iterations=longest * part // 8, learning_rate=rate, **options)
             for part in (1, 2, 4, 8)
         ]
 
-    def forest(kind: str, **options: Any) -> Candidate:
+    def forest(variant: Variant | None, **options: Any) -> Candidate:
         # Larger leaves on a large table keep the bundle small and the answers quick.
-        options["leaf_size"] = max(options.get("leaf_size", 1), rows // 4000)
-        cost = _one(kind, trees=200, **options).method.seconds(context)
-        return _one(kind, trees=round(200 * min(1, max(0.3, allowance / cost))), **options)
+        options["leaf_size"] = max(1, rows // 4000)
+        share = allowance / factory.seconds(_one("extra-trees", trees=200, **options))
+        return _one("extra-trees", variant, trees=round(200 * min(1, max(0.3, share))), **options)
 
-    optional = [
+    quick = [
         _one("logistic", C=0.05),
-        _one("logistic", C=30.0),
+        *(_one("logistic", Variant.CURVES, C=strength) for strength in (0.1, 1.0) if ranks),
         _one("logistic", C=0.1, degree=2),
         _one("mlp", alpha=1.0),
-        _one("mlp", alpha=8.0),
+        _one("mlp", ranks, alpha=15.0),
         _one("lda", shrinkage=0.01),
-        *([_one("logistic", C=0.5, levels=True)] if levels else []),
     ]
+    if narrow:
+        quick.append(_one("qda", ranks))
+    if factory.few_valued:
+        quick.append(_one("logistic", Variant.LEVELS, C=0.5))
+    quick.append(_one("mlp", alpha=0.2))
     found = [
         _one("logistic"),
-        *boosters(400, 0.06, leaves=16, leaf_size=10, max_features=0.4),
-        forest("extra-trees", max_features=0.4 if context.width < 60 else "sqrt"),
-        *(each for each in optional if each.method.seconds(context) <= allowance / 2),
-        *boosters(400, 0.1, leaves=4, leaf_size=10, max_features=0.4),
+        *boosters(0.06, None, leaves=16),
+        forest(None, max_features=0.4 if context.width < 60 else "sqrt"),
+        *(each for each in quick if factory.seconds(each) <= allowance / 2),
+        *boosters(0.1, one_hot, leaves=5, leaf_size=3),
     ]
-    if rows <= SMALL_TABLE:
-        found.append(forest("forest", leaf_size=3))
-    if levels and rows <= SMALL_TABLE / 5:
-        found.append(forest("extra-trees", levels=True))
+    if factory.few_valued and rows <= SMALL_TABLE / 5:
+        found.append(forest(Variant.LEVELS))
     return found

@@ -1,7 +1,8 @@
 """Builds the scikit-learn pipeline for one candidate, so that all of it is fitted in each fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -24,22 +25,35 @@ from tabserve_training.estimators.prepare import (
     part_name,
     ratio_name,
 )
+from tabserve_training.estimators.ranks import RAMPS, Ranks
 from tabserve_training.recipe import ColumnSettings
 
 MAX_WORDS = 100_000
+
+
+class Variant(Enum):
+    """Another way to show the table to a method, named as the leaderboard names it."""
+
+    LEVELS = "numbers also as categories"
+    RANKS = "numbers by rank"
+    CURVES = "a curve for each number"
+    ONE_HOT = "categories one-hot"
 
 
 @dataclass(frozen=True)
 class Candidate:
     kind: str
     method: Method
-    levels: bool = False
-    """Whether few-valued numbers are also one-hot encoded."""
+    variant: Variant | None = None
+
+    @property
+    def view(self) -> View:
+        return "plain" if self.variant is Variant.ONE_HOT else self.method.view
 
     def __str__(self) -> str:
         options = self.method.model_dump(exclude_unset=True, exclude={"edges", "traits"})
         parts = [f"{key}={value}" for key, value in options.items()]
-        parts += ["numbers also as categories"] * self.levels
+        parts += [self.variant.value] if self.variant else []
         return f"{self.kind} ({', '.join(parts)})" if parts else self.kind
 
 
@@ -89,6 +103,25 @@ class PipelineFactory:
             attributes=attribute_columns(self.features, dataset.labels),
         )
 
+    @cached_property
+    def ranked(self) -> list[str]:
+        """The features that have an order to be ranked by."""
+        return self._of_kind("number", "date")
+
+    def _context_of(self, candidate: Candidate) -> Context:
+        context, width = self.context, self.context.width
+        match candidate.variant:
+            case Variant.ONE_HOT:
+                return replace(context, columns=width, categorical=())
+            case Variant.CURVES:
+                return replace(context, width=width + RAMPS * len(self.ranked))
+        return context
+
+    def seconds(self, candidate: Candidate, rows: int | None = None) -> float:
+        """A rough time for one fit, on so many rows or else on all."""
+        context = self._context_of(candidate)
+        return candidate.method.seconds(replace(context, rows=rows or context.rows))
+
     def build(self, candidate: Candidate) -> Any:
         recipe, method = self.recipe, candidate.method
         categories, dates = self._of_kind("category"), self._of_kind("date")
@@ -99,23 +132,20 @@ class PipelineFactory:
                 "linear svm."
             )
         steps: list[tuple[str, Any]] = []
-        unfilled = method.view == "codes" and any(feature.optional for feature in self.features)
+        unfilled = candidate.view == "codes" and any(feature.optional for feature in self.features)
         if categories or dates or recipe.ratios or unfilled:
             min_rows = recipe.min_category_rows
             steps.append(("prepare", Prepare(categories, dates, recipe.ratios, min_rows)))
-        encode = (
-            []
-            if method.view == "codes"
-            else [("encode", self._encoder(method.view, candidate.levels))]
-        )
-        estimator = method.build(self.context)
+        encode = [] if candidate.view == "codes" else [("encode", self._encoder(candidate))]
+        estimator = method.build(self._context_of(candidate))
         if recipe.balance is None:
             return Pipeline([*steps, *encode, ("classify", estimator)])
         discrete = self._of_kind("category", "boolean") + self._encoded("one-hot", "dummies")
         return balanced_pipeline(steps, encode, estimator, recipe, discrete)
 
-    def _encoder(self, view: View, levels: bool) -> Any:
+    def _encoder(self, candidate: Candidate) -> Any:
         recipe, frame = self.recipe, self.dataset.frame
+        view, variant = candidate.view, candidate.variant
         dummies, one_hot = self._encoded("dummies"), self._encoded("one-hot")
         grouped = self.context.attributes.values() if view == "choice" else ()
         attributes = [name for columns in grouped for name in columns.values()]
@@ -129,7 +159,8 @@ class PipelineFactory:
             *map(ratio_name, recipe.ratios),
         ]
         parts = [part_name(date, part) for date in dates for part in DATE_PARTS]
-        one_hot += self._of_kind("category") + self._encoded("both") + self.few_valued * levels
+        one_hot += self._of_kind("category") + self._encoded("both")
+        one_hot += self.few_valued if variant is Variant.LEVELS else []
         # A tree can cut the months anywhere, but a weight needs each month apart.
         (numbers if view == "plain" else one_hot).extend(parts)
         signed = [
@@ -138,6 +169,8 @@ class PipelineFactory:
             if view == "counts" and (n not in frame or n in dates or frame[n].min() < 0)
         ]
         scaler = [StandardScaler()] if view == "scaled" and recipe.scale else []
+        if variant in (Variant.RANKS, Variant.CURVES):
+            scaler = [Ranks(ramps=variant is Variant.CURVES)]
         groups: list[tuple[str, Any, Sequence[str] | str]] = [
             ("attributes", "passthrough", attributes),
             ("numbers", self._filled(*scaler), [name for name in numbers if name not in signed]),

@@ -71,18 +71,18 @@ def search(
     seconds: float | None,
 ) -> Results:
     dataset, workers, skipped = factory.dataset, run.jobs or 1, {}
-    in_fold = replace(factory.context, rows=max(2, *(len(train) for train, _ in folds.splits)))
+    in_fold = max(2, *(len(train) for train, _ in folds.splits))
     allowed = math.inf if seconds is None else seconds * SEARCH_SHARE
     deadline, spent = time.time() + allowed, 0.0
     planned: list[list[Candidate]] = []
     for family in _families(candidates, factory):
-        cost = family[-1].method.seconds(in_fold) * len(folds.splits) / workers
+        cost = factory.seconds(family[-1], in_fold) * len(folds.splits) / workers
         if planned and spent + cost > allowed:
             skipped[str(family[-1])] = "it would not fit in the budget"
         else:
             planned.append(family)
             spent += cost
-    last_fit = max(family[-1].method.seconds(factory.context) for family in planned)
+    last_fit = max(factory.seconds(family[-1]) for family in planned)
     _warn_of_cost(spent + last_fit, factory, run.say)
     y = dataset.y
     tasks = [

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import VotingClassifier
 
 from tabserve.errors import TabserveError
 from tabserve.rows import Indices
 from tabserve_training.blending import choose
 from tabserve_training.candidates import candidates
-from tabserve_training.estimators.wrappers import Tempered
+from tabserve_training.estimators.wrappers import Pooled, Tempered
 from tabserve_training.fitting import fit_whole
 from tabserve_training.folds import Folds, grouped_splits, joined
 from tabserve_training.honesty import Choice, HeldOut, corrected
@@ -67,9 +66,10 @@ def fit(factory: PipelineFactory, selection: Selection) -> Any:
     named = [(f"{each.kind}-{at}", factory.build(each)) for at, each in enumerate(members)]
     model, blend = named[0][1], selection.choice.blend
     if len(named) > 1:
-        slow = sum(each.method.seconds(factory.context) for each in members) > 1
-        model = VotingClassifier(named, voting="soft", weights=weights, n_jobs=None if slow else 1)
-    if (blend.floor, blend.power) != (0, 1):
+        exponents = [weight * blend.power for weight in weights]
+        jobs = None if sum(map(factory.seconds, members)) > 1 else 1
+        model = Pooled(named, weights=exponents, floor=blend.floor, n_jobs=jobs)
+    elif (blend.floor, blend.power) != (0, 1):
         model = Tempered(model, blend.floor, blend.power)
     try:
         return fit_whole(model, factory.dataset.frame, factory.dataset.y)

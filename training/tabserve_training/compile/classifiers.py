@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn import ensemble, linear_model, model_selection, multiclass, naive_bayes, svm, tree
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -30,7 +30,7 @@ from tabserve_training.compile.transformers import is_pipeline, transform
 from tabserve_training.estimators.bayes_net import BayesNet
 from tabserve_training.estimators.choice import ConditionalLogit
 from tabserve_training.estimators.gradient_ascent import GradientAscent
-from tabserve_training.estimators.wrappers import Balanced, OwnLabels, Tempered
+from tabserve_training.estimators.wrappers import Balanced, OwnLabels, Pooled, Tempered
 
 Extractor = Callable[[Any, list[Column]], Step]
 
@@ -155,6 +155,14 @@ def _tempered(model: Tempered, columns: list[Column]) -> Step:
     return chain(probabilities(model.estimator_, columns), Normalise(model.floor, model.power))
 
 
+def _pooled(model: Pooled, columns: list[Column]) -> Step:
+    logs = [
+        chain(probabilities(member, columns), Normalise(model.floor), Apply("log"))
+        for member in model.estimators_
+    ]
+    return chain(Average(tuple(logs), np.asarray(model.weights, float)), Softmax())
+
+
 def _balanced(model: Balanced, columns: list[Column]) -> Step:
     weighting = models.affine(model.factors_, np.zeros(len(model.factors_)))
     return chain(probabilities(model.estimator_, columns), weighting, Normalise())
@@ -180,6 +188,7 @@ CLASSIFIERS: dict[type, Entry] = {
     linear_model.LogisticRegression: _softmax_of(models.coefficients),
     linear_model.LogisticRegressionCV: _softmax_of(models.coefficients),
     LinearDiscriminantAnalysis: _softmax_of(models.coefficients),
+    QuadraticDiscriminantAnalysis: _softmax_of(models.quadratic_discriminant),
     linear_model.SGDClassifier: Entry(models.one_vs_rest_link, models.coefficients),
     GradientAscent: Entry(models.one_vs_rest_link),
     linear_model.RidgeClassifier: _MARGINS,
@@ -204,6 +213,7 @@ CLASSIFIERS: dict[type, Entry] = {
     multiclass.OneVsOneClassifier: Entry(decision=_one_vs_one),
     CalibratedClassifierCV: Entry(_calibrated),
     Tempered: Entry(_tempered),
+    Pooled: Entry(_pooled),
     Balanced: Entry(_balanced),
     OwnLabels: _HELD,
     **dict.fromkeys(THRESHOLDS, _HELD),

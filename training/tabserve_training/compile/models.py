@@ -27,6 +27,7 @@ from tabserve_training.compile.columns import (
     filled,
     materialise,
     missing_flags,
+    scaled,
 )
 from tabserve_training.estimators.choice import UNAVAILABLE
 
@@ -89,6 +90,19 @@ def gaussian_bayes(model: Any, columns: list[Column]) -> Step:
     bias = np.log(model.class_prior_) - np.log(2 * np.pi * variances).sum(axis=1) / 2
     step = Quadratic(dense(model.theta_), -0.5 / variances, bias)
     return chain(materialise(columns), step, Softmax())
+
+
+def quadratic_discriminant(model: Any, columns: list[Column]) -> Step:
+    """A score for each class or, of two, the second's lead."""
+    centre, spreads = model.means_.mean(axis=0), np.sqrt(model.scalings_)
+    whitening = [(axes / spread).T for axes, spread in zip(model.rotations_, spreads, strict=True)]
+    offsets = [each @ (centre - mean) for each, mean in zip(whitening, model.means_, strict=True)]
+    weights = np.kron(np.eye(len(spreads)), np.full(spreads.shape[1], -0.5))
+    bias = np.log(model.priors_) - np.log(spreads).sum(axis=1)
+    if len(bias) == 2:
+        weights, bias = np.diff(weights, axis=0), np.diff(bias)
+    whitened = linear(np.vstack(whitening), np.hstack(offsets), scaled(columns, centre, 1, 1, 0))
+    return chain(whitened, Apply("square"), Linear(dense(weights), bias))
 
 
 def network(model: Any, columns: list[Column]) -> Step:

@@ -29,6 +29,7 @@ from tabserve_training.compile.columns import (
     scaled,
 )
 from tabserve_training.estimators.prepare import Prepare
+from tabserve_training.estimators.ranks import Ranks
 
 FUNCTIONS = (np.log, np.log1p, np.sqrt, np.square, np.absolute, np.tanh)
 
@@ -169,6 +170,14 @@ def _power(scaler: Any, columns: list[Column]) -> list[Column]:
     return _standard(scaler._scaler, result) if scaler.standardize else result
 
 
+def _ranks(ranks: Ranks, columns: list[Column]) -> list[Column]:
+    repeated = [columns[at] for at in ranks.columns_]
+    ramps = derived(Apply("unit"), scaled(repeated, ranks.starts_, ranks.widths_, 1, 0))
+    rises = np.equal.outer(range(len(columns)), ranks.columns_) * ranks.rises_
+    scores = Linear(rises / ranks.spreads_[:, None], -ranks.means_ / ranks.spreads_)
+    return derived(scores, ramps) + ramps * ranks.ramps
+
+
 def _projection(columns: list[Column], centre: Any, components: Any) -> list[Column]:
     step = Linear(np.array(components, float, order="C"), np.zeros(len(components)))
     return derived(step, scaled(columns, centre, 1, 1, 0))
@@ -265,4 +274,5 @@ TRANSFORMERS: dict[type, Callable[[Any, list[Column]], list[Column]]] = {
     LinearDiscriminantAnalysis: _lda,
     CountVectorizer: _word_counts,
     Prepare: _prepare,
+    Ranks: _ranks,
 }

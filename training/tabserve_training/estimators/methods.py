@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     HistGradientBoostingClassifier,
@@ -233,6 +233,16 @@ class Lda(Method):
         return LinearDiscriminantAnalysis(solver=solver, shrinkage=self.shrinkage)
 
 
+class Qda(Method):
+    shrinkage: Fraction = 0.1
+
+    def build(self, context: Context) -> Any:
+        return QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=self.shrinkage, tol=1e-12)
+
+    def seconds(self, context: Context) -> float:
+        return 0.02 + 2e-10 * context.width**2 * (context.rows + context.classes * context.width)
+
+
 class Forest(Method):
     trees: PositiveInt = 200
     depth: PositiveInt | None = None
@@ -324,6 +334,7 @@ METHODS: dict[str, type[Method]] = {
     "bayes-net": Network,
     "choice": Choice,
     "lda": Lda,
+    "qda": Qda,
     "forest": Forest,
     "extra-trees": ExtraTrees,
     "boosting": Boosting,

@@ -1,10 +1,13 @@
 """Classifiers that wrap another."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
+from sklearn.ensemble import VotingClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
@@ -13,9 +16,10 @@ from tabserve.rows import Matrix
 from tabserve_training.estimators.base import ProbabilisticClassifier
 
 
-def temper(probabilities: Matrix, floor: float, power: float) -> Matrix:
-    raised = (probabilities + floor) ** power
-    return np.asarray(raised / raised.sum(axis=1, keepdims=True))
+def pool(parts: Sequence[Matrix], exponents: Any, floor: float) -> Matrix:
+    """The product of `(part + floor) ** exponent`, with each row scaled to sum to 1."""
+    raised = prod((part + floor) ** power for part, power in zip(parts, exponents, strict=True))
+    return np.asarray(raised / np.sum(raised, axis=1, keepdims=True))
 
 
 class Wrapper(ProbabilisticClassifier):
@@ -56,7 +60,21 @@ class Tempered(Wrapper):
         return self
 
     def predict_proba(self, X: Any) -> Matrix:
-        return temper(self._inner(X), self.floor, self.power)
+        return pool([self._inner(X)], [self.power], self.floor)
+
+
+class Pooled(VotingClassifier):  # type: ignore[misc]
+    """Multiplies its members' probabilities, each raised to its weight, instead of adding them."""
+
+    def __init__(
+        self, estimators: Any, *, weights: Sequence[float], floor: float, n_jobs: int | None = None
+    ) -> None:
+        super().__init__(estimators, voting="soft", weights=weights, n_jobs=n_jobs)
+        self.floor = floor
+
+    def predict_proba(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return pool([each.predict_proba(X) for each in self.estimators_], self.weights, self.floor)
 
 
 class Balanced(Wrapper):
@@ -80,7 +98,7 @@ class Balanced(Wrapper):
         return self
 
     def predict_proba(self, X: Any) -> Matrix:
-        return temper(self._inner(X) * self.factors_, 0, 1)
+        return pool([self._inner(X) * self.factors_], [1], 0)
 
 
 class OwnLabels(Wrapper):
