@@ -94,12 +94,18 @@ def choose(
     best = min((fitted(each.members) for each in sorted(alone, key=reached)[:3]), key=reached)
     if blend:
         mixed = fitted(np.arange(len(logs)))
-        for size in 2 * MAX_MEMBERS, MAX_MEMBERS:
-            heaviest = np.argsort(-mixed.weights, kind="stable")[:size]
-            mixed = fitted(heaviest[mixed.weights[heaviest] >= min(MIN_SHARE, 1 / len(logs))])
+        while len(kept := _heaviest(mixed)) < len(mixed.members):
+            mixed = fitted(kept)
         if reached(mixed) < reached(best) * (1 - WORTHWHILE):
             return mixed
     return best
+
+
+def _heaviest(blend: Blend) -> Indices:
+    """The members that are worth keeping. Too many are thinned out by a third at a time."""
+    order = np.argsort(-blend.weights, kind="stable")
+    heavy = np.count_nonzero(blend.weights >= MIN_SHARE)
+    return order[: max(1, min(heavy, max(MAX_MEMBERS, len(blend.members) * 2 // 3)))]
 
 
 def _exponents(logs: Matrix, actual: Indices) -> Matrix:

@@ -10,7 +10,7 @@ from tabserve.rows import Indices
 from tabserve_training.blending import choose
 from tabserve_training.candidates import candidates
 from tabserve_training.estimators.wrappers import Pooled, Tempered
-from tabserve_training.fitting import fit_whole
+from tabserve_training.fitting import fit_whole, quietly
 from tabserve_training.folds import Folds, grouped_splits, joined
 from tabserve_training.honesty import Choice, HeldOut, corrected
 from tabserve_training.pipelines import Candidate, PipelineFactory
@@ -55,9 +55,10 @@ def select(factory: PipelineFactory, folds: Folds, run: Run, seconds: float | No
         return Choice(blend, *tune_rule(recipe.rule, dataset.labels, actual[once], probabilities))
 
     chose = len(predictions) > 1 or calibrate or bool(recipe.rule and recipe.rule.min_recall)
-    held_out = corrected(predictions, dataset.actual, folds, decide, recipe.seed, chose=chose)
     every = np.random.default_rng(recipe.seed).permutation(len(actual))
-    return Selection(results, decide(every), held_out)
+    with quietly():
+        held_out = corrected(predictions, dataset.actual, folds, decide, recipe.seed, chose=chose)
+        return Selection(results, decide(every), held_out)
 
 
 def fit(factory: PipelineFactory, selection: Selection) -> Any:
