@@ -70,8 +70,8 @@ class PipelineFactory:
         return [name for name in self._of_kind("number") if given.get(name, default).encode in ways]
 
     @cached_property
-    def few_valued(self) -> list[str]:
-        """The numbers whose values recur enough to be learned one by one."""
+    def few_valued(self) -> dict[str, int]:
+        """The numbers whose values recur enough to be learned one by one, and how many each has."""
         frame, most = self.dataset.frame, min(MAX_LEVELS, len(self.dataset.actual) // 4)
         free = [
             name
@@ -81,11 +81,11 @@ class PipelineFactory:
         counts = {name: count for name in free if 2 < (count := frame[name].nunique()) <= most}
         names = sorted(counts, key=counts.__getitem__)
         # The fewest-valued come first, until they would make the table too wide.
-        return [
-            name
+        return {
+            name: counts[name]
             for name, total in zip(names, np.cumsum([counts[n] for n in names]), strict=True)
             if total <= 3 * MAX_LEVELS
-        ]
+        }
 
     @cached_property
     def context(self) -> Context:
@@ -113,6 +113,8 @@ class PipelineFactory:
         match candidate.variant:
             case Variant.ONE_HOT:
                 return replace(context, columns=width, categorical=())
+            case Variant.LEVELS:
+                return replace(context, width=width + sum(self.few_valued.values()))
             case Variant.CURVES:
                 return replace(context, width=width + RAMPS * len(self.ranked))
         return context
