@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import tabserve
 from benchmarks.harness import HERE, TABSERVE, WORK, mean_ratio, peer_python, print_table, run
-from benchmarks.tables import generated, real_tables
+from benchmarks.tables import Tables, generated, held_out_tables, real_tables
 from tabserve.conformal import prediction_sets
 from tabserve.frames import from_frame
 from tabserve.model import load_model
@@ -20,13 +20,14 @@ FLAML_SECONDS = 30
 
 
 def split(frame: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A quarter for testing, with no duplicate across the line and no value that training lacks."""
+    """A quarter for testing, with no duplicate across the line and no new category or gap."""
     features = frame.drop(columns=target)
     groups = pd.factorize(pd.util.hash_pandas_object(features, index=False))[0]
     train, test = grouped_splits(pd.factorize(frame[target])[0], groups, 4, seed=0)[0]
     known = np.ones(len(test), bool)
     for _, column in features.items():
-        values = column.isna() if column.dtype.kind in "iuf" else column
+        is_category = column.dtype.kind not in "iuf" and column.nunique() < len(column) / 2
+        values = column if is_category else column.isna()
         known &= values.iloc[test].isin(values.iloc[train]).to_numpy()
     return frame.iloc[train], frame.iloc[test[known]]
 
@@ -68,10 +69,14 @@ def compare(name: str, frame: pd.DataFrame, target: str) -> list[object]:
 
 def main(extra: Sequence[str]) -> None:
     """Each of `extra`, as FILE.csv:TARGET, is compared instead of the usual tables."""
-    pairs = [each.rsplit(":", 1) for each in extra]
-    tables = {
-        Path(path).stem: (pd.read_csv(path), target) for path, target in pairs
-    } or real_tables()
+    if pairs := [each.rsplit(":", 1) for each in extra]:
+        _report("your tables", {Path(path).stem: (pd.read_csv(path), y) for path, y in pairs})
+    else:
+        _report("tables that `auto` was not designed on", held_out_tables())
+        _report("tables that it was designed on", real_tables())
+
+
+def _report(title: str, tables: Tables) -> None:
     results: list[list[object]] = []
 
     def rows() -> Iterator[list[object]]:
@@ -90,7 +95,7 @@ def main(extra: Sequence[str]) -> None:
         "FLAML's",
         "95% sets cover",
     ]
-    print_table("Against FLAML", header, rows())
+    print_table(f"Against FLAML, on {title}", header, rows())
     ratios = [row[5] for row in results]
     print(
         f"\nLower on {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}. Geometric means: "

@@ -7,6 +7,11 @@ from flaml import AutoML
 
 train_path, test_path, target, out, seconds = sys.argv[1:]
 train, test = pd.read_csv(train_path), pd.read_csv(test_path)
+for name, column in train.items():
+    # FLAML uses dates only if they come parsed, and without a zone.
+    if column.astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+        for frame in train, test:
+            frame[name] = pd.to_datetime(frame[name]).dt.tz_localize(None).dt.as_unit("ns")
 search = AutoML()
 search.fit(
     train.drop(columns=target),
