@@ -45,7 +45,16 @@ class Registry:
             self._spare = {
                 key: (stamp, model)
                 for key, (stamp, model) in self._spare.items()
-                if model.path.parent == found.get(model.name) and stamp == _stamp(model.path)
+                if model.path.parent == found.get(model.name)
+            }
+        self.drop_changed_spares()
+
+    def drop_changed_spares(self) -> None:
+        with self._lock:
+            self._spare = {
+                key: (stamp, model)
+                for key, (stamp, model) in self._spare.items()
+                if stamp == _stamp(model.path)
             }
 
     def serve(self, bundle: Path) -> Model:

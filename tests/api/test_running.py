@@ -173,6 +173,17 @@ def test_large_bodies_go_to_a_helper_that_is_replaced_if_it_dies(iris_folder):
         assert live.traffic("iris")["rows"] == 80_001
 
 
+def test_a_removed_version_is_gone_for_large_bodies_too(iris_folder):
+    published(draft_for("iris", estimator="logistic"), iris_folder, "iris")
+    store.set_current(iris_folder / "iris", "1")
+    with serve(iris_folder) as live:
+        large = [FLOWER] * 40_000, f"{PREDICT}?version=2"
+        assert fresh_post(live, *large).json()["version"] == "2"
+        shutil.rmtree(iris_folder / "iris" / "2")
+        wait_for(lambda: fresh_post(live, FLOWER, large[1]).status_code == 404)
+        assert fresh_post(live, *large).status_code == 404
+
+
 def test_a_request_in_flight_finishes_after_sigterm(iris_folder):
     body = json.dumps(FLOWER).encode()
     with serve(iris_folder) as live, begin_upload(live, len(body), body[:10]) as upload:

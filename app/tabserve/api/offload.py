@@ -117,6 +117,7 @@ class _HelperService(Service):
                 loaded = self.registry.serve(bundle)
         if loaded is None or loaded.key != key:
             raise MovedError(math.inf)
+        self.registry.drop_changed_spares()
         return super().model(call, name, traffic=traffic)
 
 
