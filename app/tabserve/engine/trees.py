@@ -12,7 +12,7 @@ from tabserve.rows import Indices, Matrix
 
 # So many walks advance together, a level at a time, which hides each one's memory latency.
 LANES = 64
-CATEGORIES = 256
+MAX_CATEGORIES = 256
 NODE = np.dtype([("threshold", np.float64), ("slot", np.uint32), ("child", np.uint32)])
 
 
@@ -48,7 +48,7 @@ class Trees(Step):
             (self.slots.shape[1], self.trees.shape[1], self.nodes.shape[1]) == (2, 3, 2)
             and len(self.thresholds) == len(self.values) == count < 2**31
             and len(self.node_sets) in (0, count)
-            and self.sets.shape[1] == CATEGORIES,
+            and 0 < self.sets.shape[1] <= MAX_CATEGORIES,
             "arrays that do not match",
         )
         splits = self.thresholds != np.inf
@@ -72,8 +72,8 @@ class Trees(Step):
         nodes = np.empty(len(self.nodes), NODE)
         nodes["threshold"] = self.thresholds
         nodes["slot"], nodes["child"] = self.nodes.T
-        set_starts = (self.node_sets * CATEGORIES).astype(np.uint32)
-        sets = self.sets.astype(np.uint8).ravel()
+        sets = self.sets.astype(np.uint8)
+        set_starts = (self.node_sets * sets.shape[1]).astype(np.uint32)
         return self.slots, self.trees, nodes, self.values, self.bias, set_starts, sets
 
     def run(self, x: Matrix) -> Matrix:
@@ -98,7 +98,7 @@ def _sum_trees(
 ) -> None:
     # Unsigned indices spare numba its check for negative ones.
     index, width, outputs = np.uint64, len(slots), len(bias)
-    block = min(LANES, len(x))
+    block, categories, members = min(LANES, len(x)), sets.shape[1], sets.ravel()
     inputs, codes = np.empty(block * width), np.empty(block * width, np.uint8)
     sums = np.empty((outputs, block))
     at, base = np.empty(LANES, np.uint32), np.empty(LANES, np.uint32)
@@ -114,8 +114,8 @@ def _sum_trees(
                 value = value if value == value else stand_in
                 inputs[index(row * width + slot)] = np.float32(value) if float32 else value
         for place in range(len(codes) if len(set_starts) else 0):
-            known = 0 <= inputs[place] < CATEGORIES
-            codes[place] = int(inputs[place]) if known else CATEGORIES - 1
+            known = 0 <= inputs[place] < categories
+            codes[place] = int(inputs[place]) if known else categories - 1
         # With few rows, the spare lanes walk further trees.
         group = LANES // rows
         for tree in range(group):
@@ -132,7 +132,7 @@ def _sum_trees(
                     for lane in range(count * rows):
                         node = nodes[at[lane]]
                         cell = index(base[lane]) + index(node["slot"])
-                        member = sets[index(set_starts[at[lane]]) + index(codes[cell])]
+                        member = members[index(set_starts[at[lane]]) + index(codes[cell])]
                         at[lane] = node["child"] + ((inputs[cell] > node["threshold"]) | member)
                 else:
                     for lane in range(count * rows):

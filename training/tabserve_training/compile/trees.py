@@ -10,7 +10,7 @@ from sklearn.dummy import DummyClassifier
 
 from tabserve.engine.compose import chain
 from tabserve.engine.step import Step
-from tabserve.engine.trees import CATEGORIES, Trees
+from tabserve.engine.trees import Trees
 from tabserve.rows import Indices, Matrix
 from tabserve_training.compile.columns import Column, UnsupportedError, materialise
 from tabserve_training.compile.encoders import ordinal
@@ -51,13 +51,17 @@ def gradient_boosting(model: Any, columns: list[Column]) -> Step:
 
 
 def histogram_boosting(model: Any, columns: list[Column]) -> Step:
+    known = 0
     if model.is_categorical_ is not None:
         # It codes its categories itself, and moves them to the front.
         chosen = [columns[at] for at in np.flatnonzero(model.is_categorical_)]
-        coded = ordinal(model._preprocessor.named_transformers_["encoder"], chosen)
+        encoder = model._preprocessor.named_transformers_["encoder"]
+        coded, known = ordinal(encoder, chosen), max(map(len, encoder.categories_))
         columns = coded + [columns[at] for at in np.flatnonzero(~model.is_categorical_)]
     trees = [
-        _histogram(each, output) for stage in model._predictors for output, each in enumerate(stage)
+        _histogram(each, output, known)
+        for stage in model._predictors
+        for output, each in enumerate(stage)
     ]
     step = _pack(trees, model._baseline_prediction.ravel(), 1, float32=False)
     return chain(materialise(columns), step)
@@ -77,11 +81,11 @@ def _classic(tree: Any, rate: float = 1.0, output: int = 0) -> Tree:
     )
 
 
-def _histogram(predictor: Any, output: int) -> Tree:
+def _histogram(predictor: Any, output: int, categories: int) -> Tree:
     nodes, right_sets = predictor.nodes, {}
     for at in np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"] & 1):
         words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][at]].astype("<u4")
-        goes_right = np.unpackbits(words.view(np.uint8), bitorder="little") == 0
+        goes_right = np.unpackbits(words.view(np.uint8), bitorder="little")[: categories + 1] == 0
         goes_right[-1] = not nodes["missing_go_to_left"][at]
         right_sets[int(at)] = goes_right
     return Tree(
@@ -103,7 +107,10 @@ def _pack(trees: Sequence[Tree], bias: Matrix, divisor: float, *, float32: bool)
     count = sum(len(tree.is_leaf) for tree in trees)
     slots, children, node_sets = np.full(count, -1), np.arange(count), np.zeros(count, np.int64)
     thresholds, values = np.full(count, np.inf), np.zeros((count, trees[0].values.shape[1]))
-    sets, table, root = {bytes(CATEGORIES): 0}, [], 0
+    width = max(
+        (len(each) for tree in trees for each in (tree.right_sets or {}).values()), default=1
+    )
+    sets, table, root = {bytes(width): 0}, [], 0
     for tree in trees:
         splits, leaves = np.flatnonzero(~tree.is_leaf), np.flatnonzero(tree.is_leaf)
         place = np.full(len(tree.is_leaf), root)
@@ -130,5 +137,5 @@ def _pack(trees: Sequence[Tree], bias: Matrix, divisor: float, *, float32: bool)
         divisor=float(divisor),
         float32=float32,
         node_sets=node_sets if len(sets) > 1 else node_sets[:0],
-        sets=np.frombuffer(b"".join(sets), np.uint8).reshape(-1, CATEGORIES).astype(np.int64),
+        sets=np.frombuffer(b"".join(sets), np.uint8).reshape(-1, width).astype(np.int64),
     )
