@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,19 +42,15 @@ class Registry:
                 self.refused = _without(self.refused, name)
             for folder in found.values():
                 self._follow(folder)
-            self._spare = {
-                key: (stamp, model)
-                for key, (stamp, model) in self._spare.items()
-                if model.path.parent == found.get(model.name)
-            }
-        self.drop_changed_spares()
+        self.drop_stale_spares(found)
 
-    def drop_changed_spares(self) -> None:
+    def drop_stale_spares(self, folders: Mapping[str, Path]) -> None:
+        """Forget the other versions that have changed, or are not in their model's folder."""
         with self._lock:
             self._spare = {
                 key: (stamp, model)
                 for key, (stamp, model) in self._spare.items()
-                if stamp == _stamp(model.path)
+                if model.path.parent == folders.get(model.name) and stamp == _stamp(model.path)
             }
 
     def serve(self, bundle: Path) -> Model:

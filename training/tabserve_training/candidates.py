@@ -13,7 +13,7 @@ from tabserve_training.recipe import Recipe
 # `auto` shortens a candidate whose one fit would take longer than this, on a table of up to
 # FIT_ROWS rows. Beyond that size the allowance grows with the rows.
 FIT_SECONDS, FIT_ROWS = 0.9, 30_000
-# Up to this many rows, deep trees find only noise.
+# Up to this many rows, boosters get smaller trees and a second forest is tried.
 SMALL_TABLE = 2500
 # Ranks, one-hot boosting and QDA are slow to fit or to serve on a wider table.
 NARROW_TABLE = 128

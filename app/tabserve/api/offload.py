@@ -117,7 +117,7 @@ class _HelperService(Service):
                 loaded = self.registry.serve(bundle)
         if loaded is None or loaded.key != key:
             raise MovedError(math.inf)
-        self.registry.drop_changed_spares()
+        self.registry.drop_stale_spares({each: path.parent for each, (path, _) in served.items()})
         return super().model(call, name, traffic=traffic)
 
 
