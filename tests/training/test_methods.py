@@ -77,7 +77,9 @@ def test_each_of_autos_variants_is_compiled(tmp_path, monkeypatch, variant, clas
     model = model_for(customers(classes=classes), tmp_path, folds=2)
     assert keeps_the_contract(model, customers(200, classes, seed=1)) > 0.6
     assert variant.value in model.manifest.provenance.estimator
-    assert bool(model.manifest.provenance.coefficients) == (kind == "logistic")
+    terms = [each["term"] for each in model.manifest.provenance.coefficients or ()]
+    assert bool(terms) == (kind == "logistic")
+    assert not any("missingindicator" in term for term in terms)
 
 
 def test_auto_blends_calibrates_and_compiles(tmp_path):

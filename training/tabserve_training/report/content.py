@@ -101,7 +101,7 @@ def coefficients(model: Any) -> list[dict[str, Any]] | None:
 
 
 def _readable(term: str, stages: list[Any]) -> str:
-    """Put a category's name where the one-hot encoder wrote its code."""
+    """Put words where the one-hot encoder wrote a code, or the imputer a prefix."""
     for prepare in (stage for stage in stages if isinstance(stage, Prepare)):
         for name in prepare.levels_:
             for code in re.findall(rf"(?:^| ){re.escape(name)}_(\d+)\.0\b", term):
@@ -109,6 +109,9 @@ def _readable(term: str, stages: list[Any]) -> str:
                     term = term.replace(
                         f"{name}_{code}.0", f"{name} = {prepare.level_name(name, int(code))}"
                     )
+    inputs = [name for stage in stages for name in getattr(stage, "feature_names_in_", ())]
+    for name in sorted(inputs, key=len, reverse=True):
+        term = term.replace(f"missingindicator_{name}", f"{name} is missing")
     return re.sub(r"^missingindicator_(.*)", r"\1 is missing", term)
 
 
