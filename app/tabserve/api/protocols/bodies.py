@@ -1,28 +1,22 @@
-"""Request bodies as JSON or as a table, within the server's limits."""
+"""Request bodies, decompressed and parsed as JSON, within the server's limits."""
 
-import io
 import json
 import math
 import re
 import zlib
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
-from tabserve.api.protocols.exchange import Call, HttpError, from_pydantic
+from tabserve.api.protocols.exchange import HttpError
 from tabserve.api.service import too_many_rows
 from tabserve.api.settings import Settings
 from tabserve.engine.step import kernel
 from tabserve.errors import TooLargeError, invalid
-from tabserve.table.options import ReadOptions
-from tabserve.table.reader import Table, read_text
 
-TABLE_TYPES = (b"text/csv", b"application/csv", b"text/tab-separated-values")
 # A tensor per column may wrap each value in a list, so a row is allowed several containers.
 CONTAINERS_PER_ROW = 20
 
@@ -55,13 +49,6 @@ def inflate(body: bytes, encoding: bytes, settings: Settings) -> bytes:
     if not inflater.eof or inflater.unused_data:
         raise HttpError(400, "The body is not exactly one compressed stream.")
     return body
-
-
-def rough_rows(call: Call) -> int:
-    """About how many rows a body has, without parsing it. A flat tensor's rows do not show."""
-    if is_table(call):
-        return max(call.body.count(b"\n"), call.body.count(b"\r")) + 1
-    return max(call.body.count(b"{"), call.body.count(b"["))
 
 
 def parse_json(body: bytes, settings: Settings, *, nan_is_null: bool = False) -> Any:
@@ -133,33 +120,3 @@ def measure_json(body: NDArray[np.uint8]) -> tuple[int, int]:
             depth -= 1
         at += 1
     return deepest, containers
-
-
-def is_table(call: Call) -> bool:
-    kind = call.headers.get(b"content-type")
-    return kind is not None and kind != b"application/json" and kind.lower().startswith(TABLE_TYPES)
-
-
-def parse_table(call: Call, columns: Collection[str]) -> Table:
-    """`columns` are the names that its header may have."""
-    charset = re.search(rb'(?i)charset="?([\w-]+)', call.headers[b"content-type"])
-    query = call.query
-    try:
-        options = ReadOptions(
-            encoding=query.encoding or (charset[1].decode() if charset else None),
-            delimiter=query.delimiter,
-            decimal=query.decimal,
-        )
-    except ValidationError as error:
-        raise from_pydantic(error, "query") from None
-    return read_text(io.BytesIO(call.body), options, columns, known=True)
-
-
-def wants_csv(call: Call) -> bool:
-    """Whether the Accept header names CSV, and does not prefer JSON."""
-    weights = {}
-    for item in call.headers.get(b"accept", b"").lower().split(b","):
-        weight = re.search(rb";\s*q=(\d(?:\.\d*)?)", item)
-        weights[item.partition(b";")[0].strip()] = float(weight[1]) if weight else 1.0
-    csv = weights.get(b"text/csv", 0.0)
-    return csv > 0 and csv >= weights.get(b"application/json", 0.0)

@@ -91,6 +91,11 @@ class Query(BaseModel):
     )
     delimiter: str | None = Field(None, description="A CSV body's separator.")
     encoding: str | None = Field(None, description="A CSV body's encoding.")
+    header: bool | None = Field(None, description="Whether a table's first row names its columns.")
+    sheet: str | None = Field(None, description="The sheet to read, if a workbook has several.")
+    reasons: int = Field(
+        0, ge=0, description="Adds this many of each row's strongest reasons to a CSV reply."
+    )
 
 
 def parse_query(query: bytes, known: tuple[str, ...] = tuple(Query.model_fields)) -> Query:

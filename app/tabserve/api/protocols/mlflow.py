@@ -9,7 +9,7 @@ from fastapi import Response
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from tabserve.api.protocols.bodies import is_table, parse_json
+from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import OTHER_PROTOCOLS, json_body, operation, ref
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
@@ -17,7 +17,6 @@ from tabserve.api.protocols.exchange import (
     Encode,
     Errors,
     Get,
-    HttpError,
     Json,
     Reply,
     Scoring,
@@ -25,7 +24,8 @@ from tabserve.api.protocols.exchange import (
     from_pydantic,
     require_a_model,
 )
-from tabserve.api.protocols.sources import Csv, Lists, RowsOrColumns, lists, rows_or_columns
+from tabserve.api.protocols.sources import Lists, RowsOrColumns, TableBody, lists, rows_or_columns
+from tabserve.api.protocols.tables import is_table
 from tabserve.api.service import Job, Scored, Service, Source
 from tabserve.errors import TabserveError, invalid, listed
 from tabserve.inputs import leniency
@@ -64,9 +64,8 @@ _check_invocation = TypeAdapter(Invocation).validator.validate_python
 
 def decode(service: Service, call: Call) -> tuple[Job, Encode]:
     name = call.name = _model_name(service, call)
-    if call.body.startswith(b"PAR1") and call.body.endswith(b"PAR1"):
-        raise HttpError(415, "Send JSON or CSV. For Parquet, use `tabserve predict`.")
-    return Job(name, Csv(call) if is_table(call) else _json_rows(service, call)), _encode
+    source = TableBody(call, service.settings) if is_table(call) else _json_rows(service, call)
+    return Job(name, source), _encode
 
 
 def _model_name(service: Service, call: Call) -> str:
@@ -100,7 +99,7 @@ def _json_rows(service: Service, call: Call) -> Source:
 
 def _encode(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
     content: Json = {"predictions": scored.model.label_array[scored.scores.choices].tolist()}
-    if isinstance(job.source, Csv):
+    if isinstance(job.source, TableBody):
         notes = list(job.source.found.notes)
     elif isinstance(job.source, Lists) and job.source.is_table:
         notes = _leniency_notes(scored)

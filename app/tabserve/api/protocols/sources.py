@@ -1,14 +1,16 @@
-"""The forms in which rows arrive that several protocols share: records, lists and CSV."""
+"""The forms in which rows arrive that several protocols share: records, lists and tables."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple, NoReturn
 
 from pydantic import Field
 
-from tabserve.api.protocols.bodies import parse_table, rough_rows
 from tabserve.api.protocols.exchange import Call, Query
+from tabserve.api.protocols.tables import is_binary_table, open_body, rough_rows
 from tabserve.api.service import TooManyRowsError
+from tabserve.api.settings import Settings
 from tabserve.batch.scoring import TableRows, read_rows
 from tabserve.errors import InvalidInputError, TooLargeError, invalid
 from tabserve.inputs.columns import Columns, positional_names
@@ -159,15 +161,15 @@ def _are_numbered(names: Sequence[str], model: Model) -> bool:
     return numbered and tuple(names) != model.schema.names
 
 
-class Csv:
-    """A body of delimited text. It is parsed when it is read, with the model's names as a guide."""
+class TableBody:
+    """A body that is a table. It is parsed when it is read, with the model's names as a guide."""
 
     found: TableRows
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._table: Table | None = None
-        self.count = rough_rows(call)
+    def __init__(self, call: Call, settings: Settings) -> None:
+        self._call, self._settings = call, settings
+        # A binary table's rows are not known until it is read, which is done under a memory limit.
+        self.count = 0 if is_binary_table(call) else rough_rows(call)
 
     def kind(self) -> Hashable:
         return None
@@ -176,33 +178,32 @@ class Csv:
         raise TypeError("A table is always read by itself.")
 
     def read(self, model: Model, max_rows: int) -> Rows:
-        table, strict = self._opened(model), bool(self._call.query.strict)
-        try:
-            self.found = read_rows(model, table, strict=strict, max_rows=max_rows)
-        except InvalidInputError as error:
-            raise self.located(error) from None
-        except TooLargeError:
-            if self.count > max_rows:
-                raise TooManyRowsError from None
-            raise
+        strict = bool(self._call.query.strict)
+        with self._opened(model) as table:
+            try:
+                self.found = read_rows(model, table, strict=strict, max_rows=max_rows)
+            except InvalidInputError as error:
+                raise self.located(error) from None
+            except TooLargeError:
+                if self.count > max_rows or is_binary_table(self._call):
+                    raise TooManyRowsError from None
+                raise
         return self.found.rows
 
     def column(self, model: Model, name: str) -> Sequence[object] | None:
-        return column_named(name, self._names(model), self.found.cells.rows)
+        return column_named(name, _column_names(self.found.table, model), self.found.cells.rows)
 
     def first(self, model: Model, name: str) -> object:
-        table = self._opened(model)
-        rows = [row for row in table.sample[:1] if len(row) >= table.width]
-        return _first_of(column_named(name, self._names(model), rows))
+        with self._opened(model) as table:
+            rows = [row for row in table.sample[:1] if len(row) >= table.width]
+            return _first_of(column_named(name, _column_names(table, model), rows))
 
     def located(self, error: InvalidInputError) -> InvalidInputError:
         return Location().of(error)
 
-    def _opened(self, model: Model) -> Table:
-        if self._table is None:
-            self._table = parse_table(self._call, (*model.schema.names, *model.schema.ignored))
-        return self._table
+    def _opened(self, model: Model) -> AbstractContextManager[Table]:
+        return open_body(self._call, self._settings, (*model.schema.names, *model.schema.ignored))
 
-    def _names(self, model: Model) -> Sequence[str]:
-        table = self._opened(model)
-        return table.header or positional_names(model.schema, table.width)
+
+def _column_names(table: Table, model: Model) -> Sequence[str]:
+    return table.header or positional_names(model.schema, table.width)

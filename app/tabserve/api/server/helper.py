@@ -8,16 +8,17 @@ import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 from tabserve.api.protocols.exchange import Call, unavailable
+from tabserve.api.protocols.tables import is_binary_table
 from tabserve.api.server.stages import Answer, Work
-from tabserve.api.server.tuning import tune_process, when_parent_ends
+from tabserve.api.server.tuning import memory_limited, tune_process, when_parent_ends
 from tabserve.api.service import Service
-from tabserve.api.settings import Settings
+from tabserve.api.settings import MB, Settings
 from tabserve.engine.step import start_without_scipy
 from tabserve.runtime.mirror import Listing, Mirror
 from tabserve.runtime.registry import Registry
@@ -25,6 +26,8 @@ from tabserve.runtime.registry import Registry
 log = logging.getLogger("tabserve")
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+# The memory that a binary table may take. A few kilobytes of one can unpack to any size.
+MIN_TABLE_BYTES, TABLE_BYTES_PER_CELL = 1024 * MB, 128
 
 T = TypeVar("T")
 
@@ -65,7 +68,9 @@ class Helper:
 
 
 def answer_in_helper(service: Service, call: Call, room: float) -> Answer:
-    answer = Work(service, call).finish(room)
+    allowed = max(MIN_TABLE_BYTES, TABLE_BYTES_PER_CELL * service.settings.max_cells)
+    with memory_limited(allowed) if is_binary_table(call) else nullcontext():
+        answer = Work(service, call).finish(room)
     call.body = b""  # The worker still has it, so an echo need not carry it back.
     return answer
 

@@ -2,7 +2,8 @@
 
 Small calls run on the event loop. Larger ones go to a thread, since the kernels release the GIL.
 Parsers do not, so the largest bodies go to a helper process. A body's size settles where it is
-parsed; its rows, cells and reply then settle where it is scored.
+parsed; its rows, cells and reply then settle where it is scored. A binary table can unpack to any
+size, so it is read only in the helper, under a limit on memory.
 """
 
 import asyncio
@@ -11,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from tabserve.api.monitoring.journalling import Journalling
-from tabserve.api.protocols.bodies import inflate, rough_rows
-from tabserve.api.protocols.exchange import Action
+from tabserve.api.protocols.bodies import inflate
+from tabserve.api.protocols.exchange import Action, Call, unavailable
+from tabserve.api.protocols.tables import is_binary_table, rough_rows
 from tabserve.api.server.batching import Batcher
 from tabserve.api.server.budget import Budget, Claim
 from tabserve.api.server.helper import Helper, answer_in_helper
@@ -67,7 +69,7 @@ class Placement:
         for work in works:
             call = work.call
             is_small = len(call.body) <= self.loop_bytes and b"content-encoding" not in call.headers
-            if not is_small or isinstance(call.route, Action):
+            if not is_small or isinstance(call.route, Action) or is_binary_table(call):
                 yield work, None
                 continue
             try:
@@ -110,9 +112,7 @@ class Placement:
                 claim.ask(max(len(call.body), MB))
             if isinstance(call.route, Action):
                 return Answer(await call.route.act(self.service, self.journal, call))
-            if work.job is None and (
-                len(call.body) > THREAD_BYTES or rough_rows(call) > THREAD_ROWS
-            ):
+            if work.job is None and _is_for_helper(call):
                 answer = await self._in_helper(work, claim, left)
             else:
                 answer = await self._in_threads(work, claim, left)
@@ -159,6 +159,8 @@ class Placement:
         if answer and answer.echo:
             answer.echo.call = work.call
         # The helper has no answer if it cannot start or load the model, which this process holds.
+        if answer is None and is_binary_table(work.call):
+            raise unavailable("This format cannot be read now. Try again, or send CSV.")
         return answer or await self._run("long", left, lambda: work.finish(claim.room()))
 
     async def _run(
@@ -168,6 +170,10 @@ class Placement:
             cores = max(1, cpu_quota() // self.service.settings.worker_count())
             self._threads[pool] = Threads(cores, f"tabserve-{pool}")
         return await self._threads[pool].run(left, lambda: task(*arguments))
+
+
+def _is_for_helper(call: Call) -> bool:
+    return len(call.body) > THREAD_BYTES or is_binary_table(call) or rough_rows(call) > THREAD_ROWS
 
 
 def _is_batched(job: Job, model: Model) -> bool:

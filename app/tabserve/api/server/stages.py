@@ -15,7 +15,7 @@ from tabserve.api.monitoring.traffic import Tally, tally
 from tabserve.api.protocols.exchange import Call, Encode, HttpError, Reply, Scoring
 from tabserve.api.server.budget import too_busy
 from tabserve.api.service import Job, Scored, Service
-from tabserve.errors import TabserveError
+from tabserve.errors import TabserveError, TooLargeError
 from tabserve.inputs.rows import Rows, Scores
 from tabserve.journal.entries import Entry, entry_of, now
 from tabserve.runtime.model import Model
@@ -93,6 +93,10 @@ class Work:
 
     def refusal(self, error: Exception) -> Answer:
         call, models = self.call, self.service.models
+        if isinstance(error, MemoryError):
+            error = TooLargeError(
+                "The request takes too much memory. Split it, or use `tabserve predict`."
+            )
         if not isinstance(error, TabserveError):
             # The error's message is left out, since it may quote a feature's value.
             frames = "".join(traceback.format_tb(error.__traceback__))

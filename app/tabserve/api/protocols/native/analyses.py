@@ -8,10 +8,9 @@ import orjson
 from typing_extensions import TypedDict
 
 from tabserve.analysis.evaluation import METHOD, actual_labels, target_of
-from tabserve.analysis.explain import EXACT_ROWS, explain
+from tabserve.analysis.explain import explain
 from tabserve.analysis.measures import measure
 from tabserve.analysis.words import words_that_counted
-from tabserve.api.protocols.bodies import is_table
 from tabserve.api.protocols.describing import one_or_many, operation, ref, rows_body
 from tabserve.api.protocols.exchange import JSON_HEADERS, Call, Encode, Json, Reply, Scoring
 from tabserve.api.protocols.native.errors import ERRORS
@@ -23,11 +22,12 @@ from tabserve.api.protocols.native.predictions import (
     heading,
     predictions,
 )
-from tabserve.api.protocols.sources import Csv, Records
+from tabserve.api.protocols.native.reasons import check_count, explained_labels, rows_scored_for
+from tabserve.api.protocols.sources import Records, TableBody
+from tabserve.api.protocols.tables import is_table
 from tabserve.api.service import Job, Scored, Service
 from tabserve.batch.scoring import table_labels
-from tabserve.bundles.rules import label_index
-from tabserve.errors import InvalidInputError, TabserveError, TooLargeError, invalid
+from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Indices
 from tabserve.inputs.schema import Label
 from tabserve.runtime.model import Model
@@ -63,30 +63,17 @@ MAX_EXPLAINED_ROWS = 1000
 
 
 def decode_explanation(service: Service, call: Call) -> tuple[Job, Encode]:
-    source = Csv(call) if is_table(call) else bare_records(service, call)
-    _check_count(source.count if isinstance(source, Records) else 0)
-    extra_rows = min(source.count, MAX_EXPLAINED_ROWS) * EXACT_ROWS
-    return Job(
-        call.name or "", source, with_probabilities=True, extra_rows=extra_rows
-    ), _explanation
-
-
-def _check_count(rows: int) -> None:
-    if rows > MAX_EXPLAINED_ROWS:
-        raise TooLargeError(
-            f"A request may have {MAX_EXPLAINED_ROWS:,} rows explained. Split it, or use "
-            "`tabserve predict --reasons`."
-        )
+    source = TableBody(call, service.settings) if is_table(call) else bare_records(service, call)
+    if isinstance(source, Records):
+        check_count(source.count, MAX_EXPLAINED_ROWS)
+    extra_rows = rows_scored_for(source.count, MAX_EXPLAINED_ROWS)
+    job = Job(call.name or "", source, with_probabilities=True, extra_rows=extra_rows)
+    return job, _explanation
 
 
 def _explanation(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
-    model, labels = scored.model, scored.scores.choices
-    _check_count(len(labels))
-    if call.query.label is not None:
-        try:
-            labels = np.full(len(labels), label_index(call.query.label, model.labels))
-        except TabserveError as error:
-            raise invalid(("query", "label"), str(error), "label") from None
+    model, labels = scored.model, explained_labels(call, scored)
+    check_count(len(labels), MAX_EXPLAINED_ROWS)
     found, rows = explain(model, scored.rows, labels), predictions(call, job, scored)
     for at, row in enumerate(rows):
         row["explained"], row["base"] = model.labels[labels[at]], float(found.base[at])
@@ -102,7 +89,7 @@ def _explanation(service: Service, call: Call, job: Job, scored: Scored) -> Repl
 
 
 def decode_evaluation(service: Service, call: Call) -> tuple[Job, Encode]:
-    source = Csv(call) if is_table(call) else bare_records(service, call)
+    source = TableBody(call, service.settings) if is_table(call) else bare_records(service, call)
     return Job(call.name or "", source), _evaluation
 
 
@@ -117,7 +104,7 @@ def _evaluation(service: Service, call: Call, job: Job, scored: Scored) -> Reply
 
 def _true_labels(job: Job, model: Model) -> Indices:
     source, target = job.source, target_of(model)
-    if isinstance(source, Csv):
+    if isinstance(source, TableBody):
         return table_labels(model, source.found.columns, source.found.cells)
     assert isinstance(source, Records)
     try:

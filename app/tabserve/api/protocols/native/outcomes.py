@@ -9,7 +9,7 @@ import orjson
 from typing_extensions import TypedDict
 
 from tabserve.api.monitoring.journalling import Journalling
-from tabserve.api.protocols.bodies import is_table, parse_json, parse_table
+from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import operation, ref, rows_body
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
@@ -22,6 +22,7 @@ from tabserve.api.protocols.exchange import (
 )
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.api.protocols.sources import Location
+from tabserve.api.protocols.tables import is_binary_table, is_table, open_body
 from tabserve.api.service import Service, too_many_rows
 from tabserve.errors import MAX_LISTED, InvalidInputError, invalid, quoted, suggestion
 from tabserve.journal.entries import Bundle
@@ -50,6 +51,8 @@ async def receive(service: Service, journalling: Journalling | None, call: Call)
     model = service.models.get(call.name or "")
     if journalling is None:
         raise HttpError(409, "Outcomes need a journal. Start the server with --journal.")
+    if is_binary_table(call):  # Outcomes are read in the worker, whose memory nothing bounds.
+        raise HttpError(415, "Send outcomes as JSON or CSV. `tabserve outcomes` takes any table.")
     from tabserve.journal.database import JournalError
     from tabserve.journal.outcomes import store_outcomes
 
@@ -90,9 +93,8 @@ def _read(service: Service, journalling: Journalling, call: Call, model: Model) 
     location, settings = Location(), service.settings
     try:
         if is_table(call):
-            return table_outcomes(
-                parse_table(call, vocabulary.names), vocabulary, settings.max_rows
-            )
+            with open_body(call, settings, vocabulary.names) as table:
+                return table_outcomes(table, vocabulary, settings.max_rows)
         content = parse_json(call.body, settings)
         location = Location(single=not isinstance(content, list))
         records = [content] if location.single else content

@@ -1,7 +1,6 @@
 """The four prediction routes: with the model in the body or the path, with `_proba` or not."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NotRequired
 
 import orjson
@@ -9,39 +8,31 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 from typing_extensions import TypedDict
 
 from tabserve.analysis.conformal import prediction_sets
-from tabserve.api.protocols.bodies import is_table, parse_json, wants_csv
+from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import one_or_many, operation, ref, rows_body
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Call,
     Encode,
-    Headers,
     Json,
     Reply,
     Scoring,
     from_pydantic,
 )
 from tabserve.api.protocols.native.errors import ERRORS
-from tabserve.api.protocols.sources import Csv, Location, Records
+from tabserve.api.protocols.native.scored_csv import decode_for_csv
+from tabserve.api.protocols.sources import Location, Records, TableBody
+from tabserve.api.protocols.tables import is_table, wants_csv
 from tabserve.api.service import Job, Scored, Service
-from tabserve.batch import output
-from tabserve.batch.scoring import answers
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Notice
 from tabserve.inputs.schema import Label
-from tabserve.inputs.spellings import as_text
 from tabserve.journal.ids import MAX_ID_LENGTH, id_texts
 from tabserve.runtime.model import Model
 
 FEATURES, INSTANCES = Location(("features",), single=True), Location(("instances",))
 RECORD, RECORDS = Location(single=True), Location()
 
-CSV_HEADERS: Headers = (
-    (b"content-type", b"text/csv; charset=utf-8"),
-    (b"x-content-type-options", b"nosniff"),
-)
-# Proxies refuse a reply whose headers are over about 4 kB.
-MAX_NOTES_BYTES = 2000
 # A long reply is written a part at a time, since its objects take five times the room of its text.
 CELLS_PER_PART = 30_000
 
@@ -83,8 +74,10 @@ _check_envelope = SchemaValidator(
 
 
 def decode_envelope(service: Service, call: Call) -> tuple[Job, Encode]:
+    if call.query.reasons:
+        raise _reasons_need_csv()
     if is_table(call):
-        message = "Send CSV to /models/<name>/predict, which names the model."
+        message = "Send a table to /models/<name>/predict, which names the model."
         raise invalid((), message, "csv_invalid")
     try:
         envelope = _check_envelope(parse_json(call.body, service.settings))
@@ -121,12 +114,20 @@ def _envelope_ids(envelope: Json, source: Records) -> list[object] | None:
 
 def decode_rows(service: Service, call: Call) -> tuple[Job, Encode]:
     name, proba = call.name or "", call.route.path.endswith("_proba")
-    if is_table(call):
-        if wants_csv(call):
-            return Job(name, Csv(call), with_probabilities=True), _table
-        return Job(name, Csv(call), proba), _many
+    has_table = is_table(call)
+    if has_table and wants_csv(call):
+        return decode_for_csv(service, call)
+    if call.query.reasons:
+        raise _reasons_need_csv()
+    if has_table:
+        return Job(name, TableBody(call, service.settings), proba), _many
     records = bare_records(service, call)
     return Job(name, records, proba), _one if records.location.single else _many
+
+
+def _reasons_need_csv() -> InvalidInputError:
+    message = "Reasons are columns of a CSV reply to a table. For JSON, use /models/<name>/explain."
+    return invalid(("query", "reasons"), message)
 
 
 def bare_records(service: Service, call: Call) -> Records:
@@ -163,7 +164,7 @@ def predictions(call: Call, job: Job, scored: Scored) -> list[Json]:
 def heading(job: Job, model: Model) -> Json:
     """How every reply to a list of rows begins."""
     content: Json = {"model": model.name, "version": model.version}
-    if isinstance(job.source, Csv) and job.source.found.notes:
+    if isinstance(job.source, TableBody) and job.source.found.notes:
         content["notes"] = job.source.found.notes
     return content
 
@@ -182,33 +183,6 @@ def _many(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
             pieces.append(b",")
         pieces.append(memoryview(orjson.dumps(predictions(call, job, part)))[1:-1])
     return 200, JSON_HEADERS, b"".join([*pieces, b"]}"])
-
-
-def _table(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
-    assert isinstance(job.source, Csv)
-    service.check_warnings(scored.scores)
-    model, read = scored.model, job.source.found
-    added: dict[str, list[str]] = {}
-    if call.query.coverage:
-        sets = prediction_sets(model, scored.scores, call.query.coverage)
-        added["set"] = ["|".join(map(as_text, each)) for each in sets]
-    added["version"] = [model.version] * len(read.cells.rows)
-    given = job.source.column(model, model.schema.id) if model.schema.id else None
-    if scored.ids and any(scored.ids) and scored.ids != given:
-        added["id"] = list(map(as_text, scored.ids))
-    found = answers(model, scored.scores)
-    found = replace(found, notes=[*found.notes, *added.values()])
-    names = output.column_names(model.schema, read.table, model.labels, list(added))
-    headers = (*CSV_HEADERS, (b"tabserve-version", model.version.encode()))
-    if read.notes:
-        headers += ((b"tabserve-notes", _as_header(" ".join(read.notes))),)
-    return 200, headers, output.csv_header(names) + output.csv_rows(read.cells.rows, found)
-
-
-def _as_header(text: str) -> bytes:
-    """Printable ASCII, with backslash escapes for the rest: a note can quote a column's name."""
-    escaped = text.encode("unicode_escape")
-    return escaped if len(escaped) <= MAX_NOTES_BYTES else escaped[:MAX_NOTES_BYTES] + b"..."
 
 
 _ANSWER = {"anyOf": [ref("OnePrediction"), ref("ManyPredictions")]}
