@@ -120,6 +120,21 @@ def open_table(
         formats.check_size(path.stat().st_size, max_bytes)
         if not stream.seekable():
             stream = formats.spooled(stream, stack, max_bytes)
+        with open_stream(stream, options, expected, known=known, max_bytes=max_bytes) as table:
+            yield table
+
+
+@contextmanager
+def open_stream(
+    stream: IO[bytes],
+    options: ReadOptions,
+    expected: Collection[str] = (),
+    *,
+    known: bool = False,
+    max_bytes: int | None = None,
+) -> Iterator[Table]:
+    """Read a seekable stream in any format. `max_bytes` bounds what it unpacks to."""
+    with ExitStack() as stack:
         stream = formats.unpacked(stream, stack, max_bytes)
         match formats.format_of(stream):
             case "parquet":
