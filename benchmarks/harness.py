@@ -50,7 +50,8 @@ def peer_python(name: str) -> Path:
 
 
 def environment(**extra: str) -> dict[str, str]:
-    return os.environ | NO_TELEMETRY | extra
+    """Python may keep its bytecode, as it does for every installed package."""
+    return os.environ | NO_TELEMETRY | {"PYTHONDONTWRITEBYTECODE": ""} | extra
 
 
 def pinned(core: int, command: Sequence[object]) -> list[str]:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import joblib
@@ -35,3 +37,18 @@ def test_a_rule_can_be_set_from_its_stored_predictions_and_findings(tmp_path, na
     settings = RuleSettings(label="left", top=0.2)
     ruling = set_rule(model, settings, None, tmp_path / name, promote=True)
     assert ruling.expected.volume == pytest.approx(0.2, abs=0.01)
+
+
+def test_cached_kernels_run_without_the_compiler():
+    """A missing symbol would end the process, so this takes one that has compiled nothing."""
+    bundles = [str(path.parent) for path in STORED.glob("*/1/manifest.json")]
+    for bundle in bundles:
+        load_model(Path(bundle))
+    script = (
+        "import sys, pathlib; from tabserve.runtime.model import load_model\n"
+        "models = [load_model(pathlib.Path(each)) for each in sys.argv[1:]]\n"
+        "print(len(models), 'numba.np.linalg' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, *bundles], text=True)
+    assert printed.split() == [str(len(bundles)), "False"]
+    assert len(bundles) > 2

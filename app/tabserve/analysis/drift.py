@@ -4,7 +4,7 @@ import numpy as np
 
 from tabserve.analysis.measures import entropy
 from tabserve.bundles.bundle import DRIFT_EDGES
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 
 BINS = DRIFT_EDGES + 2

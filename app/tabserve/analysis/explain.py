@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tabserve.analysis.additive import Additive, as_additive
+from tabserve.engine.kernels import kernel
 from tabserve.engine.program import BLOCK, Program
-from tabserve.engine.step import kernel
 from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.runtime.model import Model
 

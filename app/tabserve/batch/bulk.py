@@ -16,7 +16,6 @@ from tabserve.batch.destination import is_parquet, whole_or_nothing
 from tabserve.batch.parallel import in_order
 from tabserve.batch.reasons import reason_columns, reason_names
 from tabserve.bundles.manifest import MANIFEST
-from tabserve.engine.step import start_without_scipy
 from tabserve.errors import CellError
 from tabserve.inputs import leniency
 from tabserve.inputs.cells import CellParser
@@ -125,7 +124,6 @@ def _job(model: Model, table: Table, destination: Path | None, options: BulkOpti
 
 @lru_cache(maxsize=1)
 def _model(job: Job) -> Model:
-    start_without_scipy()
     gc.set_threshold(200_000)  # Blocks make many small lists, and no cycles.
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, *job.bundle.parts[-2:]) if job.files else job.bundle

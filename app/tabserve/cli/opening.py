@@ -7,7 +7,6 @@ from pathlib import Path
 from tabserve.bundles import store
 from tabserve.cli.options import Reading, read_options
 from tabserve.cli.terminal import notify
-from tabserve.engine.step import start_without_scipy
 from tabserve.runtime.live import load_version
 from tabserve.runtime.model import Model
 from tabserve.table.reader import Table, open_table
@@ -15,7 +14,6 @@ from tabserve.table.reader import Table, open_table
 
 def open_model(models: Path | None, name: str, version: str | None, allow_pickle: bool) -> Model:
     folder = store.find_model(store.search_path(models), name)
-    start_without_scipy()
     return load_version(folder, version, allow_pickle=allow_pickle, notify=notify)
 
 

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from tabserve.engine.algebra import Linear
+from tabserve.engine.compose import Weighted
+from tabserve.engine.kernels import kernel
 from tabserve.engine.links import FUNCTIONS
-from tabserve.engine.step import Floats1, Floats2, Ints1, Step, kernel, within
+from tabserve.engine.step import Floats1, Floats2, Ints1, Step, within
 from tabserve.inputs.rows import Indices, Matrix
 
 # From this many rows on, BLAS beats a loop of dot products.
@@ -110,18 +112,10 @@ def _network(x: Matrix, out: Matrix, numbers: Matrix, sizes: Indices) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Step):
+class Pool(Weighted):
     """The sum, over several steps' probabilities, of `weight * log(probability + floor)`."""
 
-    steps: tuple[Step, ...]
-    weights: Floats1
     floor: float
-
-    def check(self, width: int) -> int:
-        widths = {step.check(width) for step in self.steps}
-        self.require(len(widths) == 1, "branches of different widths")
-        self.require(len(self.weights) == len(self.steps), "the wrong number of weights")
-        return widths.pop()
 
     def run(self, x: Matrix) -> Matrix:
         members = np.concatenate([step.run(x) for step in self.steps], axis=1)

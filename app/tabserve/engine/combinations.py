@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tabserve.engine.step import Floats1, Ints1, Ints2, Step, is_partition, kernel, within
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats1, Ints1, Ints2, Step, is_partition, within
 from tabserve.inputs.rows import Indices, Matrix
 
 # What a part of a key is: a column's hash itself, or 1 or 0 for a test of it against a limit.

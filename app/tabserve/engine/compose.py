@@ -40,8 +40,8 @@ class Join(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Average(Step):
-    """The weighted sum of several steps' outputs."""
+class Weighted(Step):
+    """Combines steps of one width, each with a weight."""
 
     steps: tuple[Step, ...]
     weights: Floats1
@@ -51,6 +51,11 @@ class Average(Step):
         self.require(len(widths) == 1, "branches of different widths")
         self.require(len(self.weights) == len(self.steps), "the wrong number of weights")
         return widths.pop()
+
+
+@dataclass(frozen=True, eq=False)
+class Average(Weighted):
+    """The weighted sum of several steps' outputs."""
 
     def run(self, x: Matrix) -> Matrix:
         total = self.steps[0].run(x) * float(self.weights[0])

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tabserve.engine.step import Floats1, Floats2, Floats3, Step, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats1, Floats2, Floats3, Step
 from tabserve.inputs.rows import Matrix
 
 # scikit-learn keeps this far from 0 and 1, where a normal quantile is infinite.
@@ -66,7 +67,13 @@ def _share(value: float, knots: Matrix, shares: Matrix) -> float:
     last = len(knots) - 1
     if value < knots[0] or value > knots[last]:
         return float(shares[0] if value < knots[0] else shares[last])
-    low = high = min(int(np.searchsorted(knots, value)), last)
+    low, high = 0, last
+    while low < high:
+        middle = (low + high) // 2
+        if knots[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
     if knots[low] == value:
         while high < last and knots[high + 1] == value:
             high += 1

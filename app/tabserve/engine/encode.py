@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabserve.engine.step import Floats1, Floats2, Ints1, Ints2, Step, is_partition, kernel, within
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats1, Floats2, Ints1, Ints2, Step, is_partition, within
 from tabserve.inputs.rows import Indices, Matrix
 
 

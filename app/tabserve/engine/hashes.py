@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tabserve.engine.step import Step, TextStep, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Step, TextStep
 from tabserve.errors import BundleError
 from tabserve.inputs.rows import Indices, Matrix
 

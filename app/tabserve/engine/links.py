@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tabserve.engine.step import Floats1, Step, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats1, Step
 from tabserve.inputs.rows import Matrix
 
 

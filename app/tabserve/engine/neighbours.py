@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabserve.engine.step import Floats2, Floats3, Ints1, Ints2, Step, kernel, within
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats2, Floats3, Ints1, Ints2, Step, within
 from tabserve.inputs.rows import Indices, Matrix
 
 
@@ -101,7 +102,7 @@ def _vote(
         if heap[0] == np.inf:  # No distance was finite, so `members` is still the last row's.
             out[row] = np.nan
             continue
-        exact, total = by_distance and heap.min() == 0, 0.0
+        exact, total = by_distance and min(heap) == 0, 0.0
         for place in range(k):
             weight = 1.0
             if exact:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabserve.engine.step import Step, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Step
 from tabserve.inputs.rows import Matrix
 
 
@@ -74,11 +75,20 @@ def _couple(x: Matrix, out: Matrix) -> None:
                 q[first, second] = q[second, first] = -wins * (1 - wins)
                 pair += 1
         for _ in range(max(100, classes)):
-            slope = (q * p).sum(axis=1)
-            if np.abs(slope - (slope * p).sum()).max() < 0.005 / classes:
+            slope = _slopes(q, p)
+            if max(np.abs(slope - sum(slope * p))) < 0.005 / classes:
                 break
             for at in range(classes):
-                slope = (q * p).sum(axis=1)
-                change = ((slope * p).sum() - slope[at]) / q[at, at]
+                slope = _slopes(q, p)
+                change = (sum(slope * p) - slope[at]) / q[at, at]
                 p[at] += change
                 p /= 1 + change
+
+
+@kernel()
+def _slopes(q: Matrix, p: Matrix) -> Matrix:
+    slopes = np.zeros(len(p))
+    for first in range(len(p)):
+        for second in range(len(p)):
+            slopes[first] += q[first, second] * p[second]
+    return slopes

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tabserve.engine.step import Step, TextStep, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Step, TextStep
 from tabserve.engine.words import Words
 from tabserve.errors import BundleError
 from tabserve.inputs.rows import Indices, Matrix, Rows

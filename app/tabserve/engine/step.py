@@ -1,12 +1,8 @@
 """The contract that every step keeps."""
 
-import importlib
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated
 
-import numba
 import numpy as np
 
 from tabserve.errors import BundleError
@@ -18,8 +14,6 @@ Floats2 = Annotated[Matrix, np.float64, 2]
 Floats3 = Annotated[Matrix, np.float64, 3]
 Ints1 = Annotated[Indices, np.int64, 1]
 Ints2 = Annotated[Indices, np.int64, 2]
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Step(ABC):
@@ -69,35 +63,3 @@ def is_partition(offsets: Indices, parts: int, total: int) -> bool:
         and within(offsets, total + 1)
         and bool(np.all(np.diff(offsets) >= 0))
     )
-
-
-def kernel(
-    *, nogil: bool = True, reorder_sums: bool = False, inline: bool = False
-) -> Callable[[F], F]:
-    """Compile a loop on first use, and keep the machine code if a cache folder is writable."""
-
-    def decorate(function: F) -> F:
-        options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
-        if inline:
-            options["inline"] = "always"
-        if reorder_sums:
-            options["fastmath"] = {"reassoc", "contract"}
-        try:
-            return cast(F, numba.njit(cache=True, **options)(function))
-        except RuntimeError:
-            return cast(F, numba.njit(**options)(function))
-
-    return decorate
-
-
-def start_without_scipy() -> None:
-    """Spare a process that only runs the engine 30 MB and 0.2 s.
-
-    On first use numba imports SciPy's BLAS, just to learn whether it is there. No kernel needs it.
-    """
-    if "scipy.linalg" not in sys.modules:
-        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("numba.np.arraymath")
-        finally:
-            del sys.modules["scipy.linalg"]

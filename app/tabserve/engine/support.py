@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabserve.engine.step import Floats1, Floats2, Step, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Floats1, Floats2, Step
 from tabserve.inputs.rows import Matrix
 
 # Kernel values are made this many at a time, so that they stay in the processor's cache.

@@ -13,7 +13,8 @@ from tabserve.bundles.bundle import Sections, read_arrays
 from tabserve.bundles.manifest import Manifest, read_manifest, refusal
 from tabserve.bundles.migration import migrated
 from tabserve.bundles.rules import rule_step
-from tabserve.engine.step import Step, kernel
+from tabserve.engine.kernels import kernel
+from tabserve.engine.step import Step
 from tabserve.errors import BundleError, InvalidInputError, PickleError, Problem, TabserveError
 from tabserve.inputs.dates import format_date
 from tabserve.inputs.rows import Indices, Matrix, Notice, Rows, Scores

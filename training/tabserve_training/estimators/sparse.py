@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 from tabserve_training.estimators.levels import Labelled
 

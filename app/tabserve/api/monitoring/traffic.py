@@ -10,7 +10,7 @@ import numpy as np
 
 from tabserve.analysis.drift import BINS, count_bins
 from tabserve.api.monitoring.counters import Counters
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix, Rows, Scores
 from tabserve.runtime.model import Model
 

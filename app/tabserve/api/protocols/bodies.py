@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from tabserve.api.protocols.exchange import Call, HttpError, from_pydantic
 from tabserve.api.service import too_many_rows
 from tabserve.api.settings import Settings
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.errors import TooLargeError, invalid
 from tabserve.table.options import ReadOptions
 from tabserve.table.reader import Table, read_text

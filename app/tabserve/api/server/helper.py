@@ -18,7 +18,6 @@ from tabserve.api.server.stages import Answer, Work
 from tabserve.api.server.tuning import tune_process, when_parent_ends
 from tabserve.api.service import Service
 from tabserve.api.settings import Settings
-from tabserve.engine.step import start_without_scipy
 from tabserve.runtime.mirror import Listing, Mirror
 from tabserve.runtime.registry import Registry
 
@@ -91,7 +90,6 @@ def _start() -> None:
         signal.signal(number, signal.SIG_IGN)
     when_parent_ends(lambda: os._exit(0))
     tune_process()
-    start_without_scipy()
     if os.name == "posix":
         os.nice(10)
 

@@ -7,7 +7,7 @@ import signal
 from functools import cache
 from typing import TYPE_CHECKING
 
-from tabserve.api.server.tuning import tune_process, when_parent_ends
+from tabserve.api.server.tuning import lasting_objects, tune_process, when_parent_ends
 from tabserve.api.settings import Settings
 from tabserve.errors import TabserveError
 from tabserve.inputs.schema import validated
@@ -35,12 +35,11 @@ def application() -> "ASGIApp":
     settings = _set_up()
     # A worker whose supervisor was killed finishes its requests and gives up the port.
     when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    from tabserve.api.server.app import create_app
-    from tabserve.api.server.warmup import fill_kernel_cache
-    from tabserve.engine.step import start_without_scipy
+    with lasting_objects():
+        from tabserve.api.server.app import create_app
+        from tabserve.api.server.warmup import fill_kernel_cache
 
     fill_kernel_cache()
-    start_without_scipy()
     return create_app(settings)
 
 

@@ -5,7 +5,8 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def tune_process() -> None:
@@ -17,6 +18,17 @@ def tune_process() -> None:
     gc.set_threshold(50_000)
     # The event loop waits this long for the GIL whenever a thread is validating a large body.
     sys.setswitchinterval(0.001)
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """What is made inside, such as modules, is never garbage, so the collector need not read it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def when_parent_ends(act: Callable[[], object]) -> None:

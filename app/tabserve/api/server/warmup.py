@@ -13,7 +13,6 @@ from typing import Any
 from tabserve.api.protocols.bodies import measure_json
 from tabserve.api.server.app import create_app
 from tabserve.api.settings import Settings
-from tabserve.engine.step import start_without_scipy
 
 
 def fill_kernel_cache() -> None:
@@ -34,5 +33,4 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     if "--with-parent" in sys.argv:
         threading.Thread(target=_end_with_parent, daemon=True).start()
-    start_without_scipy()
     create_app(Settings(allow_pickle=False, journal=None)).close()

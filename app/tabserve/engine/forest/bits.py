@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tabserve.engine.forest.vectors import WORDS, BitTable, load, repeat, store
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 
 ROWS = 64 * WORDS
 _SWAPPED = (0x5555555555555555, 0x3333333333333333, 0x0F0F0F0F0F0F0F0F)

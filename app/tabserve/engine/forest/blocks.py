@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tabserve.engine.forest.bits import ROWS, Bytes, as_bytes, bit_table, transpose
 from tabserve.engine.forest.conditions import Conditions
 from tabserve.engine.forest.vectors import BitTable, load, repeat, store
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 
 # So many trees add their leaves in one pass over the rows.

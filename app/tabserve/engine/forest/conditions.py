@@ -17,7 +17,7 @@ from tabserve.engine.forest.ranks import (
     compare_numbers,
 )
 from tabserve.engine.forest.vectors import TILE, BitTable
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 
 _SHIFTS = np.arange(8, dtype=np.uint8)[:, None]

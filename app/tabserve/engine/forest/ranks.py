@@ -21,7 +21,7 @@ from tabserve.engine.forest.vectors import (
     store,
     turn_tile,
 )
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 
 # A value is compared with up to this many thresholds in vector code, before a binary search.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tabserve.engine.forest.bits import Bytes
 from tabserve.engine.forest.ranks import Inputs
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.inputs.rows import Indices, Matrix
 
 # So many rows go down a tree together.
