@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tabserve.api.protocols.exchange import HttpError
 from tabserve.api.service import too_many_rows
 from tabserve.api.settings import Settings
-from tabserve.engine.step import kernel
+from tabserve.engine.kernels import kernel
 from tabserve.errors import TooLargeError, invalid
 
 # A tensor per column may wrap each value in a list, so a row is allowed several containers.

@@ -2,10 +2,8 @@
 
 import io
 import re
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -13,7 +11,7 @@ from tabserve.api.protocols.exchange import Call, from_pydantic
 from tabserve.api.settings import Settings
 from tabserve.table import formats
 from tabserve.table.options import ReadOptions
-from tabserve.table.reader import Table, open_table, read_text
+from tabserve.table.reader import Table, open_stream
 
 TEXT_TYPES = (
     b"text/csv",
@@ -53,17 +51,9 @@ def rough_rows(call: Call) -> int:
 @contextmanager
 def open_body(call: Call, settings: Settings, columns: Collection[str]) -> Iterator[Table]:
     """`columns` are the names that the table's header may have."""
-    options, limit = _options(call), settings.max_body_bytes
-    if not is_binary_table(call):
-        body = io.BytesIO(call.body)
-        formats.format_of(body)  # This refuses a format that is not read, by its name.
-        yield read_text(body, options, columns, known=True)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "body")
-        path.write_bytes(call.body)
-        with open_table(path, options, columns, known=True, max_bytes=limit) as table:
-            yield table
+    body, limit = io.BytesIO(call.body), settings.max_body_bytes
+    with open_stream(body, _options(call), columns, known=True, max_bytes=limit) as table:
+        yield table
 
 
 def _options(call: Call) -> ReadOptions:

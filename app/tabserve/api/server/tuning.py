@@ -43,6 +43,17 @@ def memory_limited(more_bytes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, (before, most))
 
 
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """What is made inside, such as modules, is never garbage, so the collector need not read it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def when_parent_ends(act: Callable[[], object]) -> None:
     """In a process that `multiprocessing` started, act once its parent is gone, however it went."""
 
