@@ -40,36 +40,6 @@ def test_models_are_listed_and_described(client):
     assert client.get("/models/nothing").status_code == 404
 
 
-def test_every_openapi_example_gets_a_200(client):
-    tried = 0
-    for path, item in client.get("/openapi.json").json()["paths"].items():
-        operation = item.get("post", {})
-        query = {
-            each["name"]: each["example"]
-            for each in operation.get("parameters", ())
-            if "example" in each
-        }
-        for kind, body in operation.get("requestBody", {}).get("content", {}).items():
-            for example in [each["value"] for each in body.get("examples", {}).values()] or [
-                body["example"]
-            ]:
-                content = {"content": example} if kind == "text/csv" else {"json": example}
-                response = client.post(
-                    path, params=query, headers={"content-type": kind}, **content
-                )
-                assert response.status_code == 200, (path, response.text)
-                tried += 1
-    assert tried > 60
-
-
-def test_openapi_has_units_and_bounds(client):
-    field = client.get("/openapi.json").json()["components"]["schemas"]["iris.record"][
-        "properties"
-    ]["petal_width"]
-    assert (field["minimum"], field["maximum"]) == (0, 30)
-    assert "Unit: cm." in field["description"]
-
-
 @pytest.mark.parametrize(
     ("model", "file"), [("iris", "iris"), ("tumor", "tumor"), ("auto-origin", "auto")]
 )

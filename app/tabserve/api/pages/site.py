@@ -9,8 +9,10 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from tabserve.api.pages.openapi import document
-from tabserve.api.protocols.exchange import Folder, Get, Served
+from tabserve.api.protocols.exchange import Folder, Get, Reply, Served
 from tabserve.api.protocols.native.errors import ERRORS
+from tabserve.bundles import store
+from tabserve.errors import invalid
 
 STATIC = Path(__file__).with_name("static")
 PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
@@ -28,17 +30,37 @@ async def docs() -> Response:
     return FileResponse(STATIC / "docs.html", headers={"content-security-policy": PAGE_POLICY})
 
 
-def openapi(request: Request, registry: Served) -> Response:
-    state, models, root = request.app.state, registry.models, request.scope.get("root_path", "")
-    key = (root, *(model.key for model in models.values()))
+def openapi(
+    request: Request, registry: Served, model: str | None = None, version: str | None = None
+) -> Response:
+    """Every current model, or else the one that is asked for, in any stored version."""
+    state, root = request.app.state, request.scope.get("root_path", "")
+    if model is not None:
+        models = {model: registry.get(model, version)}
+    elif version is None:
+        models = registry.models
+    else:
+        raise invalid(("query", "model"), "Name the model whose version this is.", "missing")
+    stored = [(each.key, store.versions(each.path.parent)) for each in models.values()]
     built_for, content = getattr(state, "openapi", (None, b""))
-    if built_for != key:
-        spec = document(request.app, state.routes, models, state.settings)
+    if built_for != (root, version, stored):
+        spec = document(request.app, models, version)
         if root:
             spec["servers"] = [{"url": root}]
         content = orjson.dumps(spec)
-        state.openapi = key, content
+        state.openapi = (root, version, stored), content
     return Response(content, media_type="application/json")
+
+
+def asking_for_key(refusal: Reply) -> Reply:
+    """A link cannot carry the key. This page asks for it, and then fetches the report itself."""
+    status, headers, _ = refusal
+    kept = [header for header in headers if header[0] != b"content-type"]
+    page = (
+        (b"content-type", b"text/html; charset=utf-8"),
+        (b"content-security-policy", PAGE_POLICY.encode()),
+    )
+    return status, (*kept, *page), (STATIC / "report.html").read_bytes()
 
 
 _swagger_files = partial(StaticFiles, packages=[("fastapi_offline", "static")])

@@ -1,16 +1,18 @@
-"""The pieces from which each protocol writes its part of the OpenAPI document."""
+"""The pieces from which each protocol writes its operations in the OpenAPI document."""
 
-import re
+import csv
+import io
+from collections.abc import Sequence
 from functools import cache
 
 from tabserve.api.protocols.exchange import Json, Query
-from tabserve.batch.output import csv_header
-from tabserve.inputs.schema import Feature
 from tabserve.inputs.spellings import as_text
 from tabserve.runtime.model import Model
 
-TYPES = {"number": "number", "boolean": "boolean"}
 OTHER_PROTOCOLS = "Other servers' protocols"
+# The query parameters that say how a table is written.
+TABLE_PARAMETERS = "decimal delimiter encoding header sheet"
+PARQUET = "application/vnd.apache.parquet"
 
 
 def operation(tag: str, summary: str, body: Json, answer: Json, parameters: str = "") -> Json:
@@ -28,10 +30,6 @@ def operation(tag: str, summary: str, body: Json, answer: Json, parameters: str 
     }
 
 
-def json_body(schema: Json, example: object) -> Json:
-    return {"application/json": {"schema": schema, "example": example}}
-
-
 @cache
 def _query_parameters() -> dict[str, Json]:
     return {
@@ -45,65 +43,27 @@ def _query_parameters() -> dict[str, Json]:
     }
 
 
-def rows_body(schema: Json, example: object, record: Json) -> Json:
-    lines = csv_header(list(record)) + csv_header([as_text(value) for value in record.values()])
-    as_csv = {"schema": {"type": "string"}, "example": lines.decode()}
-    return {**json_body(schema, example), "text/csv": as_csv}
+def batch_example(model: Model) -> list[Json]:
+    """Two made-up records, which the model answered when it was loaded."""
+    return [dict(probe.features) for probe in model.manifest.probes[:2]]
 
 
-def ref(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
+def json_body(schema: Json, examples: Json) -> Json:
+    """`examples` are bodies, by the name that a reader picks them by."""
+    named = {name: {"value": value} for name, value in examples.items()}
+    return {"application/json": {"schema": schema, "examples": named}}
 
 
-def record_name(model: Model) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", lambda found: f".{ord(found[0]):x}.", model.name) + ".record"
+def csv_body(records: Sequence[Json]) -> Json:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(records[0])
+    writer.writerows(map(as_text, record.values()) for record in records)
+    example = {"value": text.getvalue()}
+    return {"text/csv": {"schema": {"type": "string"}, "examples": {"A table": example}}}
 
 
-def one_or_many(model: Model) -> list[Json]:
-    return [ref(record_name(model)), {"type": "array", "items": ref(record_name(model))}]
-
-
-def record_schema(model: Model) -> Json:
-    schema = model.schema
-    ignored = [name for name in schema.columns if name in schema.ignored]
-    return {
-        "title": model.name,
-        "type": "object",
-        "properties": {
-            **{feature.name: _property(feature) for feature in schema.features},
-            **{
-                name: {"description": "Ignored, so that you can post your own rows."}
-                for name in ignored
-            },
-        },
-        "required": [feature.name for feature in schema.features if not feature.optional],
-        "additionalProperties": False,
-    }
-
-
-def _property(feature: Feature) -> Json:
-    kind = TYPES.get(feature.kind, "string")
-    notes = [feature.description, feature.unit and f"Unit: {feature.unit}."]
-    if feature.kind == "number" and feature.low is not None:
-        notes.append(f"Training range: {feature.low:g} to {feature.high:g}.")
-    if feature.kind == "date":
-        notes.append("An ISO 8601 date, with or without a time.")
-    if feature.open:
-        notes.append("A new category is scored as a rare one.")
-    choices: list[object] = [] if feature.open else [*feature.categories, *feature.allowed]
-    if choices and feature.optional:
-        choices.append(None)
-    fields = {
-        "type": [kind, "null"] if feature.optional else kind,
-        "description": plain_markdown(" ".join(filter(None, notes))) or None,
-        "minimum": feature.minimum,
-        "maximum": feature.maximum,
-        "enum": choices or None,
-        "examples": [feature.example],
-    }
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def plain_markdown(text: str) -> str:
-    """Descriptions are Markdown, and a user's words must not become markup."""
-    return re.sub(r"([\\`*_<>\[\]&#~|])", r"\\\1", text)
+def table_body(records: Sequence[Json]) -> Json:
+    description = "Parquet. A workbook or a compressed table is taken too, with any content type."
+    binary = {"type": "string", "format": "binary", "description": description}
+    return csv_body(records) | {PARQUET: {"schema": binary}}

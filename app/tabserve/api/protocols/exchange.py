@@ -152,6 +152,8 @@ class Post(Route):
     """From the route's path and the models, the OpenAPI operation for each real path."""
     shapes: tuple[Any, ...] = field(default=(), kw_only=True)
     """The types that those operations refer to."""
+    own_shapes: Callable[[Model], Json] | None = field(default=None, kw_only=True)
+    """The schemas that they refer to for one model, by name."""
     is_traffic: bool = field(default=True, kw_only=True)
     """Whether its rows are predictions that someone acts on."""
 

@@ -6,11 +6,17 @@ from typing import Any, NotRequired
 
 import orjson
 from fastapi import Response
+from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
-from tabserve.api.protocols.describing import OTHER_PROTOCOLS, json_body, operation, ref
+from tabserve.api.protocols.describing import (
+    OTHER_PROTOCOLS,
+    batch_example,
+    json_body,
+    operation,
+)
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Call,
@@ -24,11 +30,13 @@ from tabserve.api.protocols.exchange import (
     from_pydantic,
     require_a_model,
 )
+from tabserve.api.protocols.shapes import ref
 from tabserve.api.protocols.sources import Lists, RowsOrColumns, TableBody, lists, rows_or_columns
 from tabserve.api.protocols.tables import is_table
 from tabserve.api.service import Job, Scored, Service, Source
 from tabserve.errors import TabserveError, invalid, listed
 from tabserve.inputs import leniency
+from tabserve.inputs.schema import Label
 from tabserve.runtime.model import Model
 
 # The release of MLflow whose scoring server this is tested against.
@@ -52,6 +60,12 @@ class Invocation(TypedDict, total=False):
     dataframe_records: list[Any]
     instances: RowsOrColumns
     inputs: RowsOrColumns
+
+
+class InvocationReply(TypedDict):
+    predictions: list[Label]
+    ids: NotRequired[list[str | float]]
+    notes: NotRequired[list[str]]
 
 
 class InvocationRefusal(TypedDict):
@@ -120,10 +134,13 @@ def _leniency_notes(scored: Scored) -> list[str]:
 
 
 def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
-    name, model = next(iter(models.items()))
-    body = json_body(ref("Invocation"), {"dataframe_records": [model.schema.example()]})
-    found = operation(OTHER_PROTOCOLS, "MLflow: predict", body, {"type": "object"}, "model strict")
-    found["parameters"][0]["example"] = name
+    examples = {name: {"dataframe_records": batch_example(each)} for name, each in models.items()}
+    body = json_body(ref("Invocation"), examples)
+    answer = ref("InvocationReply")
+    found = operation(OTHER_PROTOCOLS, "MLflow: predict", body, answer, "model version strict")
+    found["description"] = "It also takes a table, such as CSV or Parquet."
+    choice = {"schema": {"type": "string", "enum": list(models)}, "example": next(iter(models))}
+    found["parameters"][0] |= choice
     return {path: found}
 
 
@@ -143,15 +160,23 @@ def _refusal(error: TabserveError, status: int) -> Json:
 ERRORS = Errors(400, _refusal, InvocationRefusal)
 
 ROUTES = (
-    Scoring("/invocations", ERRORS, _describe, decode, shapes=(Invocation,)),
-    Get("/version", ERRORS, version, needs_key=False),
+    Scoring("/invocations", ERRORS, _describe, decode, shapes=(Invocation, InvocationReply)),
+    Get(
+        "/version",
+        ERRORS,
+        version,
+        OTHER_PROTOCOLS,
+        "MLflow: the release whose protocol this is",
+        {"response_class": PlainTextResponse},
+        needs_key=False,
+    ),
     Get(
         "/ping",
         ERRORS,
         ping,
         OTHER_PROTOCOLS,
         "MLflow: whether the server can predict",
-        {"response_class": Response},
+        {"response_class": PlainTextResponse},
         needs_key=False,
     ),
 )

@@ -8,7 +8,8 @@ from fastapi import Request
 
 from tabserve.api.monitoring.journalling import Journalling
 from tabserve.api.protocols.exchange import JSON_HEADERS, Action, Call, Get, Json, Reply, Served
-from tabserve.api.protocols.v2 import ERRORS, metadata, model_metadata
+from tabserve.api.protocols.v2 import ERRORS
+from tabserve.api.protocols.v2_metadata import TensorMetadata, metadata, model_metadata
 from tabserve.api.service import Service
 
 
@@ -23,7 +24,7 @@ def configuration(registry: Served, name: str, version: str | None = None) -> di
     }
 
 
-def _configured(tensor: Json) -> Json:
+def _configured(tensor: TensorMetadata) -> Json:
     kind = "STRING" if tensor["datatype"] == "BYTES" else tensor["datatype"]
     return {"name": tensor["name"], "data_type": f"TYPE_{kind}", "dims": tensor["shape"]}
 
@@ -46,7 +47,7 @@ def statistics(
 
 def all_statistics(request: Request, registry: Served) -> dict[str, Any]:
     if "stats" in registry.models:  # The path is also that of such a model's metadata.
-        return model_metadata(registry, "stats")
+        return dict(model_metadata(registry, "stats"))
     each = (statistics(request, registry, name)["model_stats"][0] for name in registry.models)
     return {"model_stats": list(each)}
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
-from tabserve.api.protocols.describing import OTHER_PROTOCOLS, json_body, operation, ref
+from tabserve.api.protocols.describing import (
+    OTHER_PROTOCOLS,
+    batch_example,
+    json_body,
+    operation,
+)
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Call,
@@ -21,8 +25,10 @@ from tabserve.api.protocols.exchange import (
     Served,
     from_pydantic,
 )
+from tabserve.api.protocols.shapes import list_of, own, ref
 from tabserve.api.protocols.sources import RowsOrColumns, rows_or_columns
-from tabserve.api.protocols.v2 import ERRORS, model_ready
+from tabserve.api.protocols.v2 import ERRORS
+from tabserve.api.protocols.v2_metadata import model_ready
 from tabserve.api.service import Job, Scored, Service
 from tabserve.errors import invalid
 from tabserve.runtime.model import Model
@@ -31,6 +37,10 @@ from tabserve.runtime.model import Model
 class V1Request(TypedDict, total=False):
     instances: RowsOrColumns
     inputs: RowsOrColumns
+
+
+class ModelNames(TypedDict):
+    models: list[str]
 
 
 _check_request = TypeAdapter(V1Request).validator.validate_python
@@ -56,19 +66,28 @@ def _encode(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
     return 200, headers, orjson.dumps(content)
 
 
+def _own_shapes(model: Model) -> Json:
+    properties = {
+        "predictions": list_of(own(model, "label")),
+        "ids": list_of({"type": ["string", "number"]}) | {"description": "Only with a journal."},
+    }
+    return {"v1_reply": {"type": "object", "properties": properties, "required": ["predictions"]}}
+
+
 def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     return {
         path.format(name=name): operation(
             name,
             "KServe v1: predict",
-            json_body(ref("V1Request"), {"instances": [model.schema.example()]}),
-            {"type": "object"},
+            json_body(ref("V1Request"), {"A batch": {"instances": batch_example(model)}}),
+            own(model, "v1_reply"),
+            "version strict",
         )
         for name, model in models.items()
     }
 
 
-async def model_names(registry: Served) -> dict[str, Any]:
+async def model_names(registry: Served) -> ModelNames:
     return {"models": list(registry.models)}
 
 
@@ -76,7 +95,14 @@ _get = partial(Get, errors=ERRORS, tag=OTHER_PROTOCOLS)
 
 # Its check that the server is alive is `GET /`, which the home page's route answers.
 ROUTES = (
-    Scoring("/v1/models/{name}:predict", ERRORS, _describe, decode, shapes=(V1Request,)),
+    Scoring(
+        "/v1/models/{name}:predict",
+        ERRORS,
+        _describe,
+        decode,
+        shapes=(V1Request,),
+        own_shapes=_own_shapes,
+    ),
     _get("/v1/models", endpoint=model_names, summary="KServe v1: list the models"),
     _get(
         "/v1/models/{name}",

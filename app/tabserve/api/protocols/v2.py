@@ -9,9 +9,13 @@ import orjson
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from tabserve import __version__
 from tabserve.api.protocols.bodies import parse_json
-from tabserve.api.protocols.describing import OTHER_PROTOCOLS, json_body, operation, ref
+from tabserve.api.protocols.describing import (
+    OTHER_PROTOCOLS,
+    batch_example,
+    json_body,
+    operation,
+)
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Call,
@@ -21,19 +25,24 @@ from tabserve.api.protocols.exchange import (
     Json,
     Reply,
     Scoring,
-    Served,
     from_pydantic,
-    require_a_model,
 )
+from tabserve.api.protocols.shapes import ref
 from tabserve.api.protocols.tensors import Tensor, Tensors, pack
+from tabserve.api.protocols.v2_metadata import (
+    LABEL_TYPES,
+    live,
+    metadata,
+    model_metadata,
+    model_ready,
+    server_metadata,
+    server_ready,
+)
 from tabserve.api.service import Job, Scored, Service
-from tabserve.bundles import store
 from tabserve.errors import TabserveError, invalid, listed
 from tabserve.inputs.rows import Scores
 from tabserve.runtime.model import Model
 
-LABEL_TYPES = {str: "BYTES", int: "INT64", float: "FP64", bool: "BOOL"}
-FEATURE_TYPES = {"number": "FP64", "boolean": "BOOL"}
 OUTPUTS = ("predict", "predict_proba")
 
 
@@ -59,6 +68,14 @@ class InferenceRequest(TypedDict):
     inputs: Annotated[list[Tensor], Field(min_length=1, fail_fast=True)]
     outputs: NotRequired[Annotated[list[RequestedOutput], Field(max_length=8)] | None]
     parameters: NotRequired[dict[str, Any] | None]
+
+
+class InferenceReply(TypedDict):
+    model_name: str
+    model_version: str
+    id: str
+    parameters: NotRequired[dict[str, Any]]
+    outputs: list[Tensor]
 
 
 class InferenceRefusal(TypedDict):
@@ -161,56 +178,25 @@ def _output(wanted: Wanted, model: Model, scores: Scores, codec: bool) -> dict[s
     return tensor
 
 
-def metadata(model: Model, versions: list[str]) -> dict[str, Any]:
-    return {
-        "name": model.name,
-        "versions": versions,
-        "platform": "tabserve",
-        "inputs": [
-            {"name": f.name, "datatype": FEATURE_TYPES.get(f.kind, "BYTES"), "shape": [-1]}
-            for f in model.schema.features
-        ],
-        "outputs": [
-            {"name": "predict", "datatype": LABEL_TYPES[type(model.labels[0])], "shape": [-1]},
-            {"name": "predict_proba", "datatype": "FP64", "shape": [-1, len(model.labels)]},
-        ],
-    }
+def _example(model: Model, records: list[Json]) -> Json:
+    tensors = [
+        {**tensor, "shape": [len(records)], "data": [each[tensor["name"]] for each in records]}
+        for tensor in metadata(model, [])["inputs"]
+    ]
+    return {"inputs": tensors}
 
 
 def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     operations = {}
     for name, model in models.items():
-        record = model.schema.example()
-        tensors = [
-            {**tensor, "shape": [1], "data": [record[tensor["name"]]]}
-            for tensor in metadata(model, [])["inputs"]
-        ]
-        body = json_body(ref("InferenceRequest"), {"inputs": tensors})
-        operations[path.format(name=name)] = operation(name, "V2: infer", body, {"type": "object"})
+        examples = {
+            "One record": _example(model, [model.schema.example()]),
+            "A batch": _example(model, batch_example(model)),
+        }
+        body, answer = json_body(ref("InferenceRequest"), examples), ref("InferenceReply")
+        found = operation(name, "V2: infer", body, answer, "version strict")
+        operations[path.format(name=name)] = found
     return operations
-
-
-async def server_metadata() -> dict[str, Any]:
-    extensions = ["binary_tensor_data", "classification", "model_configuration", "statistics"]
-    return {"name": "tabserve", "version": __version__, "extensions": extensions}
-
-
-async def live() -> dict[str, bool]:
-    return {"live": True}
-
-
-async def server_ready(registry: Served) -> dict[str, bool]:
-    require_a_model(registry)
-    return {"ready": True}
-
-
-def model_metadata(registry: Served, name: str, version: str | None = None) -> dict[str, Any]:
-    model = registry.get(name, version)
-    return metadata(model, store.versions(model.path.parent))
-
-
-def model_ready(registry: Served, name: str, version: str | None = None) -> dict[str, Any]:
-    return {"name": registry.get(name, version).name, "ready": True}
 
 
 def _refusal(error: TabserveError, status: int) -> Json:
@@ -222,7 +208,13 @@ _get = partial(Get, errors=ERRORS, tag=OTHER_PROTOCOLS)
 _model_get = partial(_get, parameters=("version",))
 
 ROUTES = (
-    Scoring("/v2/models/{name}/infer", ERRORS, _describe, decode, shapes=(InferenceRequest,)),
+    Scoring(
+        "/v2/models/{name}/infer",
+        ERRORS,
+        _describe,
+        decode,
+        shapes=(InferenceRequest, InferenceReply),
+    ),
     Scoring("/v2/models/{name}/versions/{version}/infer", ERRORS, None, decode),
     _get("/v2", endpoint=server_metadata, summary="V2: server metadata"),
     _get("/v2/health/live", endpoint=live, summary="V2: whether it is alive", needs_key=False),

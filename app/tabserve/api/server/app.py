@@ -21,6 +21,7 @@ from tabserve.api.server.gate import Gate
 from tabserve.api.server.placement import Placement
 from tabserve.api.server.recorder import Recorder
 from tabserve.api.server.shadow import Shadow
+from tabserve.api.server.stages import answer_unrecorded
 from tabserve.api.service import Service
 from tabserve.api.settings import Settings
 from tabserve.bundles import store
@@ -65,7 +66,7 @@ class Worker:
         app = FastAPI(lifespan=self._lifespan, openapi_url=None, redirect_slashes=False)
         app.state.settings, app.state.routes = self.settings, ROUTES
         app.state.registry, app.state.traffic = self.registry, self.traffic
-        app.state.journal = self.journal
+        app.state.journal, app.state.answer = self.journal, answer_unrecorded
         app.add_exception_handler(TabserveError, _refuse)
         app.add_exception_handler(404, _not_found)
         for route in ROUTES:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tabserve.api.monitoring.journalling import BACKLOG_ROWS
+from tabserve.api.pages.site import asking_for_key
 from tabserve.api.protocols.exchange import (
     Call,
     Get,
@@ -22,9 +23,11 @@ from tabserve.api.protocols.exchange import (
     HttpError,
     Post,
     Query,
+    Reply,
     Route,
     parse_query,
 )
+from tabserve.api.protocols.native.catalogue import REPORT_PATH
 from tabserve.api.routes import match
 from tabserve.api.server.budget import Claim
 from tabserve.api.server.cors import Cors
@@ -87,6 +90,8 @@ class Gate:
         route, name, version, query, raw_query = target
         if self._key is not None and route.needs_key and not _has_key(headers, self._key):
             message = "This server needs its API key, as `Authorization: Bearer <key>`."
+            if b"authorization" in headers:
+                message = f"That key is wrong. {message}"
             raise HttpError(401, message, ((b"www-authenticate", b"Bearer"),))
         if not isinstance(route, Post):
             if isinstance(route, Get) and route.parameters is not None:
@@ -140,7 +145,7 @@ class Gate:
                     work.call.body = await self.uploads.read(receive, headers, claim)
                     [(_, answer)] = self.placement.start([work])
             except TabserveError as error:
-                answer = Answer(target.route.errors.reply(error))
+                answer = Answer(_refusal(target.route, headers, error))
             if answer is None:
                 assert work is not None
                 left = asyncio.create_task(_disconnection(receive))
@@ -173,6 +178,14 @@ class Gate:
             await send(message)
 
         await self.app(scope, receive, close_and_send)
+
+
+def _refusal(route: Route, headers: dict[bytes, bytes], error: TabserveError) -> Reply:
+    reply = route.errors.reply(error)
+    is_browser = b"text/html" in headers.get(b"accept", b"")
+    if reply[0] == 401 and route.path == REPORT_PATH and is_browser:
+        return asking_for_key(reply)
+    return reply
 
 
 def _has_key(headers: dict[bytes, bytes], key: bytes) -> bool:

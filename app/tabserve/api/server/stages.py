@@ -110,6 +110,10 @@ class Work:
         return Answer(reply, name, model.version if model else "")
 
 
+def answer_unrecorded(service: Service, call: Call) -> Reply:
+    return Work(service, call).finish().reply
+
+
 def answer_together(works: Sequence[Work]) -> list[Answer] | None:
     """Answer requests of one kind, of a row each, with one validation and one scoring.
 

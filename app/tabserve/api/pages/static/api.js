@@ -1,9 +1,17 @@
 // Calls the public API, and asks for the key if the server wants one.
 import { element } from "./dom.js";
 
-// Relative to the page, so that a proxy may serve it under any prefix.
-export const root = new URL(".", location.href).href;
-export const storedKey = () => sessionStorage.getItem("tabserve-key");
+// Relative to this script, so that a proxy may serve the pages under any prefix.
+export const root = new URL("..", import.meta.url).href;
+export const modelPath = (name) => `models/${encodeURIComponent(name)}`;
+
+const KEY = "tabserve-key";
+// A server that takes this long to describe itself is taken to be gone.
+const GET_MS = 15000;
+
+export const storedKey = () => sessionStorage.getItem(KEY);
+export const storeKey = (key) => sessionStorage.setItem(KEY, key.trim());
+export const forgetKey = () => sessionStorage.removeItem(KEY);
 
 let asking = null;
 
@@ -20,7 +28,7 @@ function askForKey() {
     );
     const dialog = element("dialog", { id: "key-dialog", ariaLabel: "API key" }, form);
     dialog.addEventListener("close", () => {
-      if (input.validity.valid) sessionStorage.setItem("tabserve-key", input.value.trim());
+      if (input.validity.valid) storeKey(input.value);
       dialog.remove();
       asking = null;
       resolve();
@@ -35,7 +43,8 @@ export async function call(path, options = {}) {
   for (;;) {
     const key = storedKey();
     const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
-    const response = await fetch(root + path, { ...options, headers });
+    const signal = options.method ? options.signal : AbortSignal.timeout(GET_MS);
+    const response = await fetch(root + path, { ...options, headers, signal });
     if (response.status !== 401) return response;
     if (key === storedKey()) await askForKey();
   }
@@ -43,7 +52,8 @@ export async function call(path, options = {}) {
 
 // A refusal as a list of {loc, msg}, whichever of its two shapes it came in.
 export async function problems(response) {
-  const { detail } = await response.json().catch(() => ({ detail: `Error ${response.status}.` }));
+  const content = await response.json().catch(() => null);
+  const detail = content?.detail ?? `The server failed with error ${response.status}.`;
   return Array.isArray(detail) ? detail : [{ loc: [], msg: detail }];
 }
 

@@ -15,16 +15,18 @@ export function setText(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
-// Each bar is {name, text, from, to, against}, where from and to lie between 0 and 1.
+// Each bar is {name, text, from, to, mark, against}, where from, to and mark lie between 0 and 1.
 export function drawBars(container, bars) {
   container.replaceChildren(
-    ...bars.flatMap(({ name, text, from = 0, to, against }) => {
+    ...bars.flatMap(({ name, text, from = 0, to, mark, against }) => {
       const fill = element("span", { className: against ? "fill against" : "fill" });
       fill.style.left = `${100 * Math.min(from, to)}%`;
       fill.style.width = `${100 * Math.abs(to - from)}%`;
+      const track = element("span", { className: "track" }, fill);
+      if (mark !== undefined) track.append(element("span", { className: "mark", style: `left: ${100 * mark}%` }));
       return [
         element("span", {}, name),
-        element("span", { className: "track" }, fill),
+        track,
         element("span", { className: "value" }, text),
       ];
     }),

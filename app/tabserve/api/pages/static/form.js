@@ -3,8 +3,12 @@ import { element } from "./dom.js";
 
 const short = (number) => Number(number.toPrecision(6));
 
-function control(feature, id) {
-  const choices = feature.kind === "boolean" ? ["true", "false"] : [...feature.categories, ...feature.allowed];
+function choicesOf(feature, model) {
+  if (feature.kind === "boolean") return ["true", "false"];
+  return model.zero_or_one.includes(feature.name) ? [0, 1] : [...feature.categories, ...feature.allowed];
+}
+
+function control(feature, choices, id) {
   const options = choices.map((value) => element("option", { value }, String(value)));
   if (feature.kind === "text") return [element("textarea", { id, rows: 3 })];
   if (feature.open) {
@@ -42,11 +46,13 @@ function typed(feature, text) {
 }
 
 // `saved` maps a feature's name to what was last typed for it.
-export function buildForm(form, features, saved) {
-  const fields = features.map((feature, at) => {
+export function buildForm(form, model, saved) {
+  const fields = model.schema.features.map((feature, at) => {
     const id = `field-${at}`;
-    const [input, ...rest] = control(feature, id);
+    const [input, ...rest] = control(feature, choicesOf(feature, model), id);
     input.value = saved.get(feature.name) ?? feature.example ?? "";
+    // What was chosen for an earlier version may not be a choice in this one.
+    if (input.selectedIndex === -1) input.value = feature.example ?? "";
     input.setAttribute("aria-describedby", `${id}-note ${id}-hint`);
     const note = element("p", { id: `${id}-note` });
     const label = element("label", { htmlFor: id }, feature.name, " ", element("small", {}, feature.unit ?? ""));

@@ -1,35 +1,42 @@
 // The home page. Events and replies change `state`, and `draw` shows it; nothing else writes to the
 // page. Its requests are trials, which the server leaves out of traffic and drift.
-import { call, getJson, problems, root, storedKey } from "./api.js";
+import { call, getJson, modelPath, problems, root, storedKey } from "./api.js";
 import { byId, setText } from "./dom.js";
 import { buildForm } from "./form.js";
-import { snippets } from "./snippets.js";
-import { drawAnswer, drawModels, drawUpload } from "./views.js";
 import { drawMonitoring } from "./monitoring.js";
+import { snippets } from "./snippets.js";
+import { drawUpload, refusal, scoreFile } from "./upload.js";
+import { drawAnswer, drawModels } from "./views.js";
 
 const FOLLOW_MS = 2000;
 const TYPING_MS = 120;
-const pathOf = (name) => `models/${encodeURIComponent(name)}`;
+
+const nameInUrl = () => new URLSearchParams(`name=${location.hash.slice(1)}`).get("name");
+// A model that was deleted and trained again has the same name and version, but a later date.
+const identity = (model) => model && `${model.name}/${model.version}/${model.created}`;
 
 const state = {
   models: null, // The server's list, once it has answered.
-  name: decodeURIComponent(location.hash.slice(1)),
+  name: nameInUrl(),
+  gone: null, // The model that was chosen, if the server no longer has it.
   model: null, // The chosen model in full.
   metrics: null,
   offline: false,
   // An answer names the request that it is for, so it is current only while that is the form's.
   answer: null,
+  files: [], // What was last chosen to be scored.
   upload: null,
 };
 let form, typing;
 let pending = new AbortController();
+let uploading = new AbortController();
 
-const request = () => state.model && `${state.model.name}/${state.model.version} ${JSON.stringify(form.record())}`;
+const request = () => state.model && `${identity(state.model)} ${JSON.stringify(form.record())}`;
 
 function draw() {
   drawModels(state);
   if (!state.model) return;
-  const url = `${root}${pathOf(state.name)}/predict_proba`;
+  const url = `${root}${modelPath(state.name)}/predict_proba`;
   const snippet = snippets[byId("language").value](url, form.record(), Boolean(storedKey()));
   if (byId("snippet").textContent !== snippet) setText("copy", "Copy");
   setText("snippet", snippet);
@@ -47,17 +54,25 @@ function update(changes) {
 async function follow() {
   const { models } = await getJson("models");
   const chosen = models.find(({ name }) => name === state.name) ?? models[0];
-  update({ models, offline: false, name: chosen?.name ?? "", model: chosen?.name === state.model?.name ? state.model : null });
+  if (chosen && chosen.name !== state.name) choose(chosen.name, state.name);
+  update({ models, offline: false, model: chosen ? state.model : null });
   if (!chosen) return;
-  if (chosen.version !== state.model?.version) {
-    const model = await getJson(pathOf(chosen.name));
+  if (identity(chosen) !== identity(state.model)) {
+    const model = await getJson(modelPath(chosen.name));
     if (model.name !== state.name) return;
-    history.replaceState(null, "", `#${encodeURIComponent(model.name)}`);
-    form = buildForm(byId("record"), model.schema.features, savedValues(model.name));
+    const focused = document.activeElement.id;
+    form = buildForm(byId("record"), model, savedValues(model.name));
     update({ model, answer: null, metrics: null });
+    byId(focused)?.focus();
   }
   if (state.answer?.request !== request() || state.answer.failed) predict().catch(noteFailure);
   update({ metrics: (await getJson("metrics?format=json")).models });
+}
+
+function choose(name, gone = null) {
+  uploading.abort();
+  history.replaceState(null, "", `#${encodeURIComponent(name)}`);
+  update({ name, gone, model: null, files: [], upload: null });
 }
 
 // The values outlast a reload, going back, and a new version.
@@ -70,51 +85,34 @@ async function predict() {
   const own = (pending = Object.assign(new AbortController(), { request: request() }));
   const options = { method: "POST", body: JSON.stringify(form.record()), signal: own.signal };
   const { name, version } = state.model;
-  const post = (route) => call(`${pathOf(name)}/${route}?trial=true&version=${version}`, options);
+  const post = (route) => call(`${modelPath(name)}/${route}?trial=true&version=${version}`, options);
   try {
     const response = await post("predict_proba");
     if (!response.ok) {
       const faults = await problems(response);
-      update({ answer: { request: own.request, faults, failed: response.status !== 422 } });
+      if (!own.signal.aborted) update({ answer: { request: own.request, faults, failed: response.status !== 422 } });
       return;
     }
     const answer = { request: own.request, prediction: await response.json() };
     update({ answer });
-    const explained = await post("explain");
-    update({ answer: { ...answer, explanation: explained.ok ? await explained.json() : null } });
+    const explanation = await post("explain").then((reply) => (reply.ok ? reply.json() : null)).catch(() => null);
+    if (!own.signal.aborted) update({ answer: { ...answer, explanation } });
   } finally {
     own.done = true;
   }
 }
 
 async function scoreFiles(files) {
-  const name = state.name;
-  if (files.length !== 1) return update({ upload: { faults: [{ loc: [], msg: "Choose one file at a time." }] } });
+  if (!files.length || !state.model) return;
+  uploading.abort();
+  const { signal } = (uploading = new AbortController());
+  if (files.length > 1) return update({ files: [], upload: refusal("Choose one file at a time.") });
   const [file] = files;
-  update({ upload: { busy: file.name } });
-  try {
-    const headers = { "Content-Type": "text/csv", Accept: "text/csv" };
-    const query = new URLSearchParams({ trial: true });
-    for (const option of ["decimal", "encoding", "delimiter"]) {
-      if (byId(option).value) query.set(option, byId(option).value);
-    }
-    const response = await call(`${pathOf(name)}/predict_proba?${query}`, { method: "POST", headers, body: file });
-    if (!response.ok) return update({ upload: { faults: await problems(response) } });
-    const download = `${file.name.replace(/\.\w+$/, "")}-scored.csv`;
-    update({ upload: { download, href: URL.createObjectURL(await response.blob()) } });
-    byId("scored").querySelector("a").click();
-  } catch (error) {
-    update({ upload: { faults: [{ loc: [], msg: `${file.name} could not be sent. Try again.` }] } });
-    throw error;
-  }
-}
-
-// A link cannot carry the key, so with one the report is fetched and shown in a sandboxed frame.
-async function openReport(event) {
-  if (!storedKey()) return;
-  event.preventDefault();
-  byId("report-view").querySelector("iframe").srcdoc = await (await call(`${pathOf(state.name)}/report`)).text();
-  byId("report-view").showModal();
+  update({ files, upload: { busy: file.name } });
+  const upload = await scoreFile(file, state.model, signal).catch(() => refusal(`${file.name} could not be sent. Try again.`));
+  if (signal.aborted) return;
+  update({ upload });
+  byId("scored").querySelector("a")?.click();
 }
 
 async function copySnippet() {
@@ -128,17 +126,23 @@ function noteFailure(error) {
   if (error.name !== "AbortError") update({ offline: true });
 }
 
-function on(id, type, handler) {
-  byId(id).addEventListener(type, (event) => Promise.resolve(handler(event)).catch(noteFailure));
+// `target` is an element's id, or the window.
+function on(target, type, handler) {
+  const node = typeof target === "string" ? byId(target) : target;
+  node.addEventListener(type, (event) => Promise.resolve(handler(event)).catch(noteFailure));
 }
 
 on("model", "change", () => {
-  update({ name: byId("model").value, model: null, upload: null });
+  choose(byId("model").value);
+  return follow();
+});
+on(window, "hashchange", () => {
+  choose(nameInUrl());
   return follow();
 });
 on("reset", "click", () => {
   saveValues(new Map());
-  form = buildForm(byId("record"), state.model.schema.features, new Map());
+  form = buildForm(byId("record"), state.model, new Map());
   draw();
   return predict();
 });
@@ -151,12 +155,20 @@ on("record", "input", () => {
 });
 on("language", "change", draw);
 on("copy", "click", copySnippet);
-on("report", "click", openReport);
-on("file", "change", async ({ target }) => {
-  if (target.files.length) await scoreFiles([...target.files]).finally(() => (target.value = ""));
+on("file", "change", ({ target }) => {
+  const files = [...target.files];
+  target.value = ""; // Otherwise choosing the same file again would be no change.
+  return scoreFiles(files);
 });
-for (const type of ["dragenter", "dragleave", "drop"]) {
-  on("drop", type, () => byId("drop").classList.toggle("over", type === "dragenter"));
+on("settings", "change", () => scoreFiles(state.files));
+// A file may be dropped anywhere. The browser would otherwise leave the page to show it.
+for (const type of ["dragover", "dragleave", "drop"]) {
+  on(window, type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    byId("drop").classList.toggle("over", type === "dragover");
+    if (type === "drop") return scoreFiles([...event.dataTransfer.files]);
+  });
 }
 
 for (;;) {

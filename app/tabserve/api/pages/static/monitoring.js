@@ -1,24 +1,44 @@
 // Draws a model's versions, traffic, live accuracy and drift from the page's state.
+import { modelPath } from "./api.js";
 import { byId, count, drawBars, element, percent, setText } from "./dom.js";
 
 const LARGE_DRIFT = 0.25;
+const SHOWN_VERSIONS = 6;
+const SHOWN_PERIODS = 14;
+const NOTHING = "\u2013";
 
-export function drawMonitoring({ models, model, metrics }) {
+export function drawMonitoring({ models, model, metrics, offline }) {
   const own = metrics?.[model.name];
+  byId("monitoring").classList.toggle("stale", offline);
   drawVersions(models.find(({ name }) => name === model.name) ?? model, own);
   drawTraffic(own?.traffic);
   drawLive(own?.live[model.version], own?.expected[model.version]);
   drawDrift(model, own?.drift[model.version]);
 }
 
-function drawVersions({ version, trial }, metrics) {
-  const shares = new Map([[version, `answers ${percent(1 - (trial?.share ?? 0))} of requests`]]);
-  if (trial) shares.set(trial.version, trial.share === null ? "runs in shadow" : `answers ${percent(trial.share)}`);
-  const lines = [...shares].map(([number, text]) => {
+let drawnVersions;
+
+function drawVersions({ name, version, versions, trial }, metrics) {
+  const shares = new Map([[version, percent(1 - (trial?.share ?? 0))]]);
+  if (trial) shares.set(trial.version, trial.share === null ? "In shadow" : percent(trial.share));
+  const shown = versions.toReversed().filter((each, at) => at < SHOWN_VERSIONS || shares.has(each));
+  const rows = shown.map((number) => {
     const live = metrics?.live[number] ?? metrics?.shadow[number]?.live;
-    return `Version ${number} ${text}${live ? `, and was right on ${percent(live.accuracy)} of ${count(live.rows)} outcomes` : ""}.`;
+    return [
+      number,
+      shares.get(number) ?? "None",
+      live ? `${percent(live.accuracy)} of ${count(live.rows)}` : NOTHING,
+      live?.promised ? percent(live.promised.accuracy) : NOTHING,
+    ];
   });
-  setText("versions", lines.join(" "));
+  setText("older", shown.length < versions.length ? `Older versions: ${versions.length - shown.length} more.` : "");
+  // A link that is made again loses the focus.
+  if (drawnVersions === JSON.stringify([name, rows])) return;
+  drawnVersions = JSON.stringify([name, rows]);
+  byId("versions").replaceChildren(...rows.map(([number, ...cells]) => {
+    const link = element("a", { href: `${modelPath(name)}/report?version=${number}` }, `Version ${number}`);
+    return element("tr", {}, element("th", { scope: "row" }, link), ...cells.map((text) => element("td", {}, text)));
+  }));
 }
 
 function drawTraffic(traffic) {
@@ -30,22 +50,23 @@ function drawTraffic(traffic) {
     "p95 latency": latency ? `${Number(latency.toPrecision(2))} ms` : null,
   };
   byId("traffic").replaceChildren(
-    ...Object.entries(figures).map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text ?? "\u2013"))),
+    ...Object.entries(figures).map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text ?? NOTHING))),
   );
 }
 
 function drawLive(live, expected) {
   const estimate = expected?.estimated_accuracy;
-  let note = "Live accuracy shows once the server has a journal, and outcomes arrive.";
+  let note = "Live accuracy shows once the server has a journal, and outcomes (true labels) arrive.";
   if (estimate) note += ` Recent probabilities suggest about ${percent(estimate)}.`;
-  if (live) note = live.has_fallen ? "Accuracy has fallen clearly below what training promised." : "Accuracy by day:";
+  if (live) note = live.has_fallen ? "Accuracy has fallen clearly below what training promised." : "Live accuracy over time, against what training promised:";
   setText("live-note", note);
-  const periods = Object.entries(live?.periods ?? {}).slice(-14);
+  const periods = Object.entries(live?.periods ?? {}).slice(-SHOWN_PERIODS);
   const promised = live?.promised;
   drawBars(byId("live"), [...(promised ? [["Promised", promised]] : []), ...periods].map(([name, each]) => ({
     name,
     text: `${percent(each.accuracy)} of ${count(each.rows)}`,
     to: each.accuracy,
+    mark: promised?.accuracy,
     against: Boolean(promised) && each.accuracy_interval[1] < promised.accuracy_interval[0],
   })));
 }

@@ -1,16 +1,20 @@
-// Draws the models, the answer and an upload from the page's state.
-import { storedKey } from "./api.js";
+// Draws the models and the answer from the page's state.
+import { forRecord } from "./advice.js";
+import { modelPath } from "./api.js";
 import { byId, count, drawBars, element, percent, setText } from "./dom.js";
 
 const SHOWN = 10;
-// The server words its advice for the command line, and stops listing faults at 20.
-const FLAGS = /(: | or |, or )?(pass |name [^.:]*: )?--(decimal|encoding|delimiter)( \(\?decimal= in a request\))?/gi;
-const MOST_FAULTS = 20;
 
-export function drawModels({ models, name, model, offline }) {
-  let status = models?.length === 0 ? "No model is loaded yet. This page will show one as soon as it is trained." : "";
-  if (offline) status = "The server is not answering. Trying again\u2026";
-  setText("status", models || offline ? status : "Loading\u2026");
+function status({ models, gone, offline }) {
+  if (offline) return "The server is not answering. Trying again\u2026";
+  if (!models) return "Loading\u2026";
+  if (!models.length) return "No model is loaded. This page will show one as soon as it is trained.";
+  return gone ? `The server has no model called ${gone} now, so this page shows another.` : "";
+}
+
+export function drawModels(state) {
+  const { models, name, model } = state;
+  setText("status", status(state));
   byId("content").hidden = !models?.length;
   byId("columns").hidden = !model;
   const names = (models ?? []).map((each) => each.name);
@@ -21,38 +25,45 @@ export function drawModels({ models, name, model, offline }) {
   setText("description", model?.description ?? "");
   setText("limits", model?.limits.join(" ") ?? "");
   setText("facts", model ? facts(model) : "");
-  // With a key, a new tab could not be given the report.
-  byId("report").href = model && !storedKey() ? `models/${encodeURIComponent(name)}/report` : `#${encodeURIComponent(name)}`;
+  byId("report").hidden = !model;
+  byId("report").href = `${modelPath(name)}/report`;
 }
 
-function facts({ version, evaluation, provenance }) {
+function facts({ version, schema, evaluation, provenance }) {
   return [
     `Version ${version}`,
+    schema.target && `predicts ${schema.target}`,
     evaluation && `accuracy ${percent(evaluation.accuracy)} (${evaluation.accuracy_interval.map(percent).join(" to ")})`,
-    evaluation && `baseline ${percent(evaluation.baseline_accuracy)}`,
+    evaluation && `always guessing the commonest label gives ${percent(evaluation.baseline_accuracy)}`,
     `${count(provenance.rows)} rows`,
   ].filter(Boolean).join(" \u00b7 ");
 }
 
 export function drawAnswer({ model, answer, offline }, form, isCurrent) {
-  const { prediction, explanation, faults = [] } = answer ?? {};
+  const { prediction, explanation } = answer ?? {};
+  const faults = (answer?.faults ?? []).map(({ loc, msg }) => ({ field: loc[1], message: forRecord(msg) }));
   byId("answer").ariaBusy = String(!isCurrent && !offline);
   byId("result").classList.toggle("stale", !isCurrent);
   byId("result").hidden = !prediction;
   setText("answer-title", model.schema.target ? `Predicted ${model.schema.target}` : "Prediction");
   setText("rule", model.rule?.description ?? "");
-  setText("problem", faults.map(({ loc, msg }) => (loc.length > 1 ? `${loc[1]}: ${msg}` : msg)).join("\n"));
-  setText("brief", isCurrent && prediction ? `${prediction.label} ${percent(prediction.probability)}` : "");
+  setText("problem", faults.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join("\n"));
+  setText("brief", isCurrent ? brief(prediction, faults) : "\u2026");
   if (!prediction) {
     setText("label", "");
-    return form.annotate(new Map(faults.map(({ loc, msg }) => [loc[1], msg])), "error");
+    return form.annotate(new Map(faults.map(({ field, message }) => [field, message])), "error");
   }
   form.annotate(new Map(prediction.warnings.map(({ feature, message }) => [feature, message])), "warning");
   setText("label", String(prediction.label));
   setText("probability", percent(prediction.probability));
-  const ranked = Object.entries(prediction.probabilities).sort((a, b) => b[1] - a[1]).slice(0, SHOWN);
+  const ranked = strongest(prediction.probabilities);
   drawBars(byId("probabilities"), ranked.map(([name, share]) => ({ name, text: percent(share), to: share })));
   drawExplanation(explanation);
+}
+
+function brief(prediction, [fault]) {
+  if (prediction) return `${prediction.label} ${percent(prediction.probability)}`;
+  return fault.field ? `Check ${fault.field}.` : fault.message;
 }
 
 // It is undefined while it is on its way, and null if it failed.
@@ -62,9 +73,7 @@ function drawExplanation(explanation) {
     return drawBars(byId("contributions"), []);
   }
   const { label, base, contributions, exact } = explanation;
-  const ranked = Object.entries(contributions).sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
-  const rest = ranked.splice(SHOWN);
-  if (rest.length) ranked.push([`${rest.length} more`, rest.reduce((sum, [, value]) => sum + value, 0)]);
+  const ranked = strongest(contributions);
   const scale = 2 * Math.max(0.01, ...ranked.map(([, value]) => Math.abs(value)));
   setText("base", `On typical rows, ${label} gets ${percent(base)}. Each value moves that by ${exact ? "" : "about "}so many points:`);
   drawBars(byId("contributions"), ranked.map(([name, value]) => ({
@@ -76,25 +85,16 @@ function drawExplanation(explanation) {
   })));
 }
 
+// The largest values as [name, value], and then the sum of the others.
+function strongest(values) {
+  const ranked = Object.entries(values).sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
+  const rest = ranked.splice(SHOWN);
+  if (rest.length) ranked.push([`${rest.length} more`, rest.reduce((sum, [, value]) => sum + value, 0)]);
+  return ranked;
+}
+
 function points(share) {
   const size = Math.abs(100 * share).toFixed(1);
   if (Number(size) === 0) return size;
   return `${share < 0 ? "\u2212" : "+"}${size}`;
-}
-
-let drawnUpload;
-
-export function drawUpload(upload) {
-  if (upload === drawnUpload) return;
-  drawnUpload = upload;
-  const { busy, faults, download, href } = upload ?? {};
-  const note = Object.assign(byId("scored"), { className: faults ? "error" : "" });
-  if (download) return note.replaceChildren("Saved as ", element("a", { href, download }, download));
-  if (!faults) return note.replaceChildren(busy ? `Scoring ${busy}\u2026` : "");
-  const lines = faults.map(({ loc, msg }) => {
-    const text = msg.replace(FLAGS, (_, joiner, __, option) => `${joiner ?? ""}set the ${option} below`);
-    return typeof loc.at(-1) === "string" && loc.length > 1 ? `${loc.at(-1)}: ${text}` : text;
-  });
-  if (faults.length > 1) lines.unshift(faults.length < MOST_FAULTS ? `${faults.length} faults:` : `The first ${MOST_FAULTS} faults:`);
-  note.replaceChildren(lines.join("\n"));
 }

@@ -1,62 +1,41 @@
 """The routes that study a model and are not its traffic: explanations and evaluations."""
 
 from collections.abc import Mapping
-from typing import NotRequired
 
 import numpy as np
 import orjson
-from typing_extensions import TypedDict
 
 from tabserve.analysis.evaluation import METHOD, actual_labels, target_of
 from tabserve.analysis.explain import explain
 from tabserve.analysis.measures import measure
 from tabserve.analysis.words import words_that_counted
-from tabserve.api.protocols.describing import one_or_many, operation, ref, rows_body
+from tabserve.api.protocols.describing import (
+    TABLE_PARAMETERS,
+    batch_example,
+    json_body,
+    operation,
+    table_body,
+)
 from tabserve.api.protocols.exchange import JSON_HEADERS, Call, Encode, Json, Reply, Scoring
+from tabserve.api.protocols.native import replies
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.api.protocols.native.predictions import (
     RECORD,
-    OnePrediction,
-    Prediction,
     bare_records,
     heading,
     predictions,
+    rows_body,
 )
 from tabserve.api.protocols.native.reasons import check_count, explained_labels, rows_scored_for
+from tabserve.api.protocols.shapes import list_of, own, record_schema, ref
 from tabserve.api.protocols.sources import Records, TableBody
 from tabserve.api.protocols.tables import is_table
 from tabserve.api.service import Job, Scored, Service
 from tabserve.batch.scoring import table_labels
+from tabserve.bundles.manifest import Evaluation
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Indices
-from tabserve.inputs.schema import Label
 from tabserve.runtime.model import Model
-
-
-class Reasons(TypedDict):
-    """`base` and the `contributions` add up to the probability of the `explained` label."""
-
-    explained: Label
-    base: float
-    contributions: dict[str, float]
-    exact: bool
-    words: NotRequired[dict[str, dict[str, float]]]
-
-
-class Explanation(OnePrediction, Reasons):
-    pass
-
-
-class ExplainedRow(Prediction, Reasons):
-    pass
-
-
-class Explanations(TypedDict):
-    model: str
-    version: str
-    notes: NotRequired[list[str]]
-    predictions: list[ExplainedRow]
-
 
 # Each row takes thousands of scored rows to explain. `tabserve predict --reasons` has no limit.
 MAX_EXPLAINED_ROWS = 1000
@@ -118,30 +97,46 @@ def _describe_explanation(path: str, models: Mapping[str, Model]) -> dict[str, J
         path.format(name=name): operation(
             name,
             "Explain predictions",
-            rows_body(
-                {"anyOf": one_or_many(model)}, model.schema.example(), model.schema.example()
-            ),
-            {"anyOf": [ref("Explanation"), ref("Explanations")]},
-            "version label coverage strict decimal delimiter encoding",
+            rows_body(model),
+            {"anyOf": replies.one_or_many(model, "explanation")},
+            f"version label coverage strict {TABLE_PARAMETERS}",
         )
         for name, model in models.items()
     }
+
+
+class ModelEvaluation(Evaluation):
+    """How well a version did on the rows that were sent. The intervals are at 95%."""
+
+    model: str
+    version: str
+    notes: tuple[str, ...] = ()
+
+
+def _labelled_shapes(model: Model) -> Json:
+    if not (target := model.schema.target):
+        return {}
+    record = record_schema(model)
+    record["properties"][target] = own(model, "label") | {"description": "The true label."}
+    record["required"].append(target)
+    return {"labelled": record}
 
 
 def _describe_evaluation(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     operations = {}
     for name, model in models.items():
         if target := model.schema.target:
-            labelled = {**model.schema.example(), target: model.labels[0]}
-            label = {"required": [target], "properties": {target: {"enum": list(model.labels)}}}
-            item = {"allOf": [one_or_many(model)[0], label]}
-            body = rows_body({"type": "array", "minItems": 1, "items": item}, [labelled], labelled)
+            batch = batch_example(model)
+            choices = model.score(model.validator.records(batch)).choices
+            for record, choice in zip(batch, choices, strict=True):
+                record[target] = model.labels[choice]
+            schema = list_of(own(model, "labelled")) | {"minItems": 1}
             operations[path.format(name=name)] = operation(
                 name,
                 "Measure on labelled rows",
-                body,
+                json_body(schema, {"A batch": batch}) | table_body(batch),
                 ref("ModelEvaluation"),
-                "version strict decimal delimiter encoding",
+                f"version strict {TABLE_PARAMETERS}",
             )
     return operations
 
@@ -152,10 +147,16 @@ ROUTES = (
         ERRORS,
         _describe_explanation,
         decode_explanation,
-        shapes=(Explanation, Explanations),
+        own_shapes=replies.explanation_shapes,
         is_traffic=False,
     ),
     Scoring(
-        "/models/{name}/evaluate", ERRORS, _describe_evaluation, decode_evaluation, is_traffic=False
+        "/models/{name}/evaluate",
+        ERRORS,
+        _describe_evaluation,
+        decode_evaluation,
+        shapes=(ModelEvaluation,),
+        own_shapes=_labelled_shapes,
+        is_traffic=False,
     ),
 )

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
@@ -18,6 +19,7 @@ from tabserve.runtime.registry import Registry
 
 Version = Annotated[str | None, Query(description="A stored version other than the current one.")]
 
+REPORT_PATH = "/models/{name}/report"
 # A report is a file from a bundle, and bundles are untrusted: it may show, and do nothing else.
 REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -31,6 +33,8 @@ class TrialSummary(BaseModel):
 class ModelSummary(BaseModel):
     name: str
     version: str
+    created: str
+    """When this version was made. It tells a model from an earlier one of its name and number."""
     versions: list[str]
     trial: TrialSummary | None
     description: str | None
@@ -47,6 +51,8 @@ class ModelList(BaseModel):
 class ModelDetail(ModelSummary):
     schema_: Schema = Field(alias="schema")
     example: dict[str, Value]
+    zero_or_one: list[str]
+    """The number features whose typical rows hold nothing but 0 and 1."""
     rule: DecisionRule | None
     limits: tuple[str, ...]
     evaluation: Evaluation | None
@@ -58,6 +64,7 @@ def _summary(model: Model, registry: Registry) -> dict[str, Any]:
     return {
         "name": model.name,
         "version": model.version,
+        "created": manifest.provenance.created,
         "versions": store.versions(model.path.parent),
         "trial": trial and trial._asdict(),
         "description": manifest.description,
@@ -66,6 +73,15 @@ def _summary(model: Model, registry: Registry) -> dict[str, Any]:
         "engine": manifest.engine,
         "accuracy": manifest.evaluation and manifest.evaluation.accuracy,
     }
+
+
+def _zero_or_one(model: Model) -> list[str]:
+    found = []
+    for feature, column in zip(model.schema.features, model.sections.background.T, strict=True):
+        has_that_range = feature.kind == "number" and (feature.low, feature.high) == (0, 1)
+        if has_that_range and np.isin(column[~np.isnan(column)], (0, 1)).all():
+            found.append(feature.name)
+    return found
 
 
 def models(registry: Served) -> Response:
@@ -80,6 +96,7 @@ def model(registry: Served, name: str, version: Version = None) -> Response:
         **_summary(found, registry),
         schema=found.schema,
         example=found.schema.example(),
+        zero_or_one=_zero_or_one(found),
         rule=manifest.rule,
         limits=manifest.limits,
         evaluation=manifest.evaluation,
@@ -93,6 +110,9 @@ def report(registry: Served, name: str, version: Version = None) -> Response:
     if REPORT not in found.manifest.checksums:
         raise NotFoundError(f"Version {found.version} of {name!r} has no report.")
     page = read_file(found.path, found.manifest, REPORT)
+    # A report is written before its version has a number. Those of every format open alike.
+    opening = f">Model report, version {found.version}</p>"
+    page = page.replace(b">Model report</p>", opening.encode(), 1)
     return HTMLResponse(page, headers={"content-security-policy": REPORT_POLICY})
 
 
@@ -108,7 +128,7 @@ ROUTES = (
         parameters=("version",),
     ),
     Get(
-        "/models/{name}/report",
+        REPORT_PATH,
         ERRORS,
         report,
         "Models",

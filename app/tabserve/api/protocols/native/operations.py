@@ -14,17 +14,21 @@ from tabserve.api.protocols.native.errors import ERRORS
 TAG = "Operations"
 
 
-class Status(BaseModel):
-    status: str
+class Alive(BaseModel):
+    status: Literal["ok"]
 
 
-async def health() -> Status:
-    return Status(status="ok")
+class Ready(BaseModel):
+    status: Literal["ready"]
 
 
-async def ready(registry: Served) -> Status:
+async def health() -> Alive:
+    return Alive(status="ok")
+
+
+async def ready(registry: Served) -> Ready:
     require_a_model(registry)
-    return Status(status="ready")
+    return Ready(status="ready")
 
 
 def metrics(

@@ -10,7 +10,11 @@ from typing_extensions import TypedDict
 
 from tabserve.api.monitoring.journalling import Journalling
 from tabserve.api.protocols.bodies import parse_json
-from tabserve.api.protocols.describing import operation, ref, rows_body
+from tabserve.api.protocols.describing import (
+    csv_body,
+    json_body,
+    operation,
+)
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Action,
@@ -21,6 +25,7 @@ from tabserve.api.protocols.exchange import (
     unavailable,
 )
 from tabserve.api.protocols.native.errors import ERRORS
+from tabserve.api.protocols.shapes import list_of, own, ref
 from tabserve.api.protocols.sources import Location
 from tabserve.api.protocols.tables import is_binary_table, is_table, open_body
 from tabserve.api.service import Service, too_many_rows
@@ -124,25 +129,45 @@ def _from_records(records: list[Any], vocabulary: "Vocabulary") -> list["Outcome
     return vocabulary.outcomes(ids, labels, column(TIME_NAMES))
 
 
+def _own_shapes(model: Model) -> Json:
+    fields = {
+        "id": {"type": ["string", "integer"], "description": "The prediction's id."},
+        "label": own(model, "label") | {"description": "What turned out to be true."},
+        "time": {
+            "type": "string",
+            "format": "date-time",
+            "description": "It joins the id's latest prediction before this time.",
+        },
+    }
+    return {"outcome": {"type": "object", "properties": fields, "required": ["id", "label"]}}
+
+
 def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     operations = {}
     for name, model in models.items():
-        fields = {
-            "id": {"type": ["string", "integer"], "description": "The prediction's id."},
-            "label": {"enum": list(model.labels), "description": "What turned out to be true."},
-            "time": {
-                "type": "string",
-                "format": "date-time",
-                "description": "It joins the id's latest prediction before this time.",
-            },
-        }
-        item = {"type": "object", "properties": fields, "required": ["id", "label"]}
-        example = {"id": "example", "label": model.labels[0]}
-        body = rows_body({"type": "array", "items": item}, [example], example)
-        operations[path.format(name=name)] = operation(
-            name, "Send true labels", body, ref("OutcomesReceipt"), "delimiter encoding"
+        # No prediction has these ids, so trying the example stores nothing.
+        ids = ["example-1", "example-2"]
+        batch = [{"id": each, "label": model.labels[at]} for at, each in enumerate(ids)]
+        receipt = OutcomesReceipt(
+            model=name, added=0, corrected=0, unchanged=0, unknown=len(ids), unknown_ids=ids
         )
+        body = json_body(list_of(own(model, "outcome")), {"A batch": batch}) | csv_body(batch)
+        found = operation(
+            name, "Send true labels", body, ref("OutcomesReceipt"), "delimiter encoding header"
+        )
+        examples = {"A batch": {"value": receipt}, "A table": {"value": receipt}}
+        found["responses"]["200"]["content"]["application/json"]["examples"] = examples
+        operations[path.format(name=name)] = found
     return operations
 
 
-ROUTES = (Action("/models/{name}/outcomes", ERRORS, _describe, receive, shapes=(OutcomesReceipt,)),)
+ROUTES = (
+    Action(
+        "/models/{name}/outcomes",
+        ERRORS,
+        _describe,
+        receive,
+        shapes=(OutcomesReceipt,),
+        own_shapes=_own_shapes,
+    ),
+)

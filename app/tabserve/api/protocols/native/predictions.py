@@ -1,15 +1,20 @@
 """The four prediction routes: with the model in the body or the path, with `_proba` or not."""
 
 from collections.abc import Mapping
-from typing import Any, NotRequired
+from typing import Any
 
 import orjson
 from pydantic_core import SchemaValidator, ValidationError, core_schema
-from typing_extensions import TypedDict
 
 from tabserve.analysis.conformal import prediction_sets
 from tabserve.api.protocols.bodies import parse_json
-from tabserve.api.protocols.describing import one_or_many, operation, ref, rows_body
+from tabserve.api.protocols.describing import (
+    TABLE_PARAMETERS,
+    batch_example,
+    json_body,
+    operation,
+    table_body,
+)
 from tabserve.api.protocols.exchange import (
     JSON_HEADERS,
     Call,
@@ -19,14 +24,15 @@ from tabserve.api.protocols.exchange import (
     Scoring,
     from_pydantic,
 )
+from tabserve.api.protocols.native import replies
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.api.protocols.native.scored_csv import decode_for_csv
+from tabserve.api.protocols.shapes import list_of, own
 from tabserve.api.protocols.sources import Location, Records, TableBody
 from tabserve.api.protocols.tables import is_table, wants_csv
 from tabserve.api.service import Job, Scored, Service
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Notice
-from tabserve.inputs.schema import Label
 from tabserve.journal.ids import MAX_ID_LENGTH, id_texts
 from tabserve.runtime.model import Model
 
@@ -35,27 +41,6 @@ RECORD, RECORDS = Location(single=True), Location()
 
 # A long reply is written a part at a time, since its objects take five times the room of its text.
 CELLS_PER_PART = 30_000
-
-
-class Prediction(TypedDict):
-    id: NotRequired[str | float]
-    label: Label
-    probability: float
-    warnings: list[Notice]
-    probabilities: NotRequired[dict[str, float]]
-    set: NotRequired[list[Label]]
-
-
-class OnePrediction(Prediction):
-    model: str
-    version: str
-
-
-class ManyPredictions(TypedDict):
-    model: str
-    version: str
-    predictions: list[Prediction]
-    notes: NotRequired[list[str]]
 
 
 _ANYTHING = core_schema.typed_dict_field(core_schema.any_schema(), required=False)
@@ -185,46 +170,69 @@ def _many(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
     return 200, JSON_HEADERS, b"".join([*pieces, b"]}"])
 
 
-_ANSWER = {"anyOf": [ref("OnePrediction"), ref("ManyPredictions")]}
 _ID = {"type": ["string", "integer"], "maxLength": MAX_ID_LENGTH}
 _IDS: dict[str, Json] = {
     "features": {"id": {**_ID, "description": "Names the row, for its outcome and its version."}},
     "instances": {"ids": {"type": "array", "items": _ID, "description": "One for each instance."}},
 }
-_PARAMETERS = "version coverage trial strict decimal"
+_PARAMETERS = "version coverage trial strict"
 
 
-def _summary(path: str) -> str:
-    return "Predict every class's probability" if path.endswith("_proba") else "Predict labels"
+def _summary_and_kind(path: str) -> tuple[str, str]:
+    if path.endswith("_proba"):
+        return "Predict every class's probability", "proba"
+    return "Predict labels", "prediction"
+
+
+def _envelope_schema(model: Model, key: str, rows: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": {"model": {"type": "string", "const": model.name}, key: rows, **_IDS[key]},
+        "required": ["model", key],
+        "additionalProperties": False,
+    }
+
+
+def _own_shapes(model: Model) -> Json:
+    record = own(model, "record")
+    return {
+        "request": _envelope_schema(model, "features", record),
+        "request_batch": _envelope_schema(model, "instances", list_of(record)),
+        **replies.prediction_shapes(model),
+        **replies.probability_shapes(model),
+    }
 
 
 def _describe_envelope(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
-    envelopes = [
-        {
-            "title": f"{name}: {key}",
-            "type": "object",
-            "properties": {"model": {"type": "string", "const": name}, key: rows, **_IDS[key]},
-            "required": ["model", key],
-            "additionalProperties": False,
-        }
-        for name, model in models.items()
-        for key, rows in zip(("features", "instances"), one_or_many(model), strict=True)
-    ]
-    examples = {
-        name: {"value": {"model": name, "features": model.schema.example()}}
-        for name, model in models.items()
-    }
-    body = {"application/json": {"schema": {"oneOf": envelopes}, "examples": examples}}
-    return {path: operation("Any model", _summary(path), body, _ANSWER, _PARAMETERS)}
+    summary, kind = _summary_and_kind(path)
+    requests, answers = [], []
+    examples: Json = {}
+    for name, model in models.items():
+        requests += replies.one_or_many(model, "request")
+        answers += replies.one_or_many(model, kind)
+        examples[f"{name}: one record"] = {"model": name, "features": model.schema.example()}
+        examples[f"{name}: a batch"] = {"model": name, "instances": batch_example(model)}
+    body = json_body({"oneOf": requests}, examples)
+    parameters = f"{_PARAMETERS} decimal"
+    return {path: operation("Any model", summary, body, {"anyOf": answers}, parameters)}
+
+
+def rows_body(model: Model) -> Json:
+    """One record, a list of them, or a table."""
+    record, batch = own(model, "record"), batch_example(model)
+    examples = {"One record": model.schema.example(), "A batch": batch}
+    return json_body({"anyOf": [record, list_of(record)]}, examples) | table_body(batch)
 
 
 def _describe_rows(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
+    summary, kind = _summary_and_kind(path)
+    parameters = f"{_PARAMETERS} reasons label {TABLE_PARAMETERS}"
     operations = {}
     for name, model in models.items():
-        record = model.schema.example()
-        body = rows_body({"anyOf": one_or_many(model)}, record, record)
-        found = operation(name, _summary(path), body, _ANSWER, f"{_PARAMETERS} delimiter encoding")
-        found["responses"]["200"]["content"]["text/csv"] = {"schema": {"type": "string"}}
+        answer = {"anyOf": replies.one_or_many(model, kind)}
+        found = operation(name, summary, rows_body(model), answer, parameters)
+        as_csv = {"type": "string", "description": "For a table, its rows with their answers."}
+        found["responses"]["200"]["content"]["text/csv"] = {"schema": as_csv}
         operations[path.format(name=name)] = found
     return operations
 
@@ -235,7 +243,8 @@ ROUTES = (
         ERRORS,
         _describe_envelope,
         decode_envelope,
-        shapes=(OnePrediction, ManyPredictions),
+        shapes=(Notice,),
+        own_shapes=_own_shapes,
     ),
     Scoring("/predict_proba", ERRORS, _describe_envelope, decode_envelope),
     Scoring("/models/{name}/predict", ERRORS, _describe_rows, decode_rows),
