@@ -63,8 +63,6 @@ class Conditions:
         plain, self._on_sets = questions.sets < 0, 8 * len(self._members)
         sources, thresholds = questions.columns[plain], questions.thresholds[plain]
         kept, numbers = _distinct(sources, thresholds, questions.missing_right[plain])
-        self.of_split[plain] = self._on_sets + numbers
-        self._count = self._on_sets + len(kept)
         thresholds, self._missing_meets = thresholds[kept], questions.missing_right[plain][kept]
         used, starts, counts = np.unique(sources[kept], return_index=True, return_counts=True)
         columns, padded, size = [], [thresholds[:0]], 0
@@ -79,16 +77,18 @@ class Conditions:
                 size += count + len(padding)
         self._columns = np.array(columns, np.int64).reshape(-1, 5)
         self._thresholds = np.concatenate(padded)
-        self._most = int(self._columns[:, 2].max(initial=0))
+        spares = np.repeat(2 * np.arange(len(columns)) + 1, self._columns[:, 2])
+        self.of_split[plain] = self._on_sets + numbers + spares[numbers]
+        self._count = self._on_sets + len(kept) + 2 * len(columns)
 
     def tested(self, x: Matrix) -> Iterator[tuple[slice, BitTable]]:
         """Each block of the rows, with a table that has its bits for each condition."""
-        met, reached, digits = bit_table(self._count), bit_table(self._most + 2), bit_table(16)
+        met, digits = bit_table(self._count), bit_table(16)
         inputs = np.empty(TILE * HEIGHT, self._thresholds.dtype)
         ranks = np.empty(ROWS, np.uint32)
         on_sets, on_numbers = met[: self._on_sets], met[self._on_sets :]
         numbers = self._columns, self._thresholds, self._missing_meets
-        arrays: Any = *numbers, inputs, ranks, digits, as_bytes(digits), reached, on_numbers
+        arrays: Any = *numbers, inputs, ranks, digits, as_bytes(digits), on_numbers
         if not x.flags.carray:
             x = np.array(x, order="C")
         # Even no rows make a block, which compiles the kernels.

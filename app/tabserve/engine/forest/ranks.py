@@ -13,6 +13,7 @@ from tabserve.engine.forest.bits import ROWS, Bytes, transpose
 from tabserve.engine.forest.vectors import (
     COUNTED,
     TILE,
+    WORDS,
     BitTable,
     count_below,
     load,
@@ -55,15 +56,16 @@ def compare_numbers(
     ranks: NDArray[np.uint32],
     digits: BitTable,
     digit_bytes: Bytes,
-    reached: BitTable,
     met: BitTable,
 ) -> None:
     """`x` is flattened. `columns` has rows of (input column, first threshold, thresholds, steps of
-    binary search, first condition), in the inputs' order."""
+    binary search, first condition), in the inputs' order. `met` has a spare row before and after
+    each column's conditions."""
     copied = -TILE
     for column in range(len(columns)):
         source, start, count = columns[column, 0], columns[column, 1], columns[column, 2]
         steps, condition = columns[column, 3], columns[column, 4]
+        place = condition + 2 * column + 1
         if source >= copied + TILE:
             copied = source
             _copy_columns(x, rows, width, source, inputs)
@@ -78,11 +80,13 @@ def compare_numbers(
             _search(inputs, first, rows, thresholds, start, steps, ranks, digit_bytes)
             transpose(digits, 8)
         transpose(digits, 0)
-        _reach(digits, count, reached)
-        gaps = load(digits, 15 if steps else 7)
-        for at in range(count):
-            meeting_gaps = gaps & repeat(-np.int64(missing_meets[np.uint64(condition + at)]))
-            store(met, condition + at, load(reached, at + 1) | meeting_gaps)
+        _reach(digits, count, met, place - 1)
+        gaps, any_gap = 15 if steps else 7, np.uint64(0)
+        for word in range(WORDS):
+            any_gap |= digits[gaps, word]
+        for at in range(count if any_gap else 0):
+            meeting = load(digits, gaps) & repeat(-np.int64(missing_meets[condition + at]))
+            store(met, place + at, load(met, place + at) | meeting)
 
 
 @kernel()
@@ -124,18 +128,19 @@ def _search(
 
 
 @kernel()
-def _reach(digits: BitTable, count: int, reached: BitTable) -> None:
-    """From the digits of each row's rank, find the rows that reach each rank up to `count`."""
-    digit = 0
+def _reach(digits: BitTable, count: int, met: BitTable, zero: int) -> None:
+    """From the digits of each row's rank, find the rows that reach each rank up to `count`. They go
+    to `met`, from its row `zero` on."""
+    digit, beyond = 0, zero + count + 1
     while 2 << digit <= count:
         digit += 1
-    store(reached, 0, repeat(-1))
-    store(reached, count + 1, repeat(0))
+    store(met, zero, repeat(-1))
+    store(met, beyond, repeat(0))
     while digit >= 0:
         half, bits = 1 << digit, load(digits, digit)
-        rank = half
-        while rank <= count:
-            higher = load(reached, min(rank + half, count + 1))
-            store(reached, rank, higher | (load(reached, rank - half) & bits))
-            rank += 2 * half
+        at = zero + half
+        while at < beyond:
+            higher = load(met, min(at + half, beyond))
+            store(met, at, higher | (load(met, at - half) & bits))
+            at += 2 * half
         digit -= 1

@@ -124,20 +124,25 @@ def _shift_right(builder: Any, bits: Any, count: Any) -> Any:
 
 
 def _turn_tile(builder: Any, target: Any, height: Any, source: Any, width: Any) -> None:
-    lines = []
-    for row in range(TILE):
-        line = _load(builder, builder.gep(source, [builder.mul(width, width.type(row))]), TILE)
-        lines.append(builder.fptrunc(line, ir.VectorType(target.type.pointee, TILE)))
-    # Each round swaps one binary digit of the row number with that digit of the column number.
-    for bit in 4, 2, 1:
-        upper = [TILE + at - bit if at & bit else at for at in range(TILE)]
-        lower = [place + bit for place in upper]
-        for row in (row for row in range(TILE) if not row & bit):
-            pair = lines[row], lines[row + bit]
-            lines[row] = _shuffle(builder, *pair, upper)
-            lines[row + bit] = _shuffle(builder, *pair, lower)
-    for column, line in enumerate(lines):
-        _store(builder, builder.gep(target, [builder.mul(height, height.type(column))]), line)
+    """Four columns at a time. A vector holds those of two rows, one in each half."""
+
+    def quarter(row: int, column: int) -> Any:
+        place = builder.add(builder.mul(width, width.type(row)), width.type(column))
+        values = _load(builder, builder.gep(source, [place]), 4)
+        return builder.fptrunc(values, ir.VectorType(target.type.pointee, 4))
+
+    low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+    for first in 0, 4:
+        lines = [
+            _shuffle(builder, quarter(row, first), quarter(row + 4, first), list(range(TILE)))
+            for row in range(4)
+        ]
+        # Interleaving twice turns each half's square of four by four.
+        for _ in range(2):
+            pairs = (lines[0], lines[2]), (lines[1], lines[3])
+            lines = [_shuffle(builder, *pair, half) for pair in pairs for half in (low, high)]
+        for column, line in enumerate(lines, first):
+            _store(builder, builder.gep(target, [builder.mul(height, height.type(column))]), line)
 
 
 def _count_below(
