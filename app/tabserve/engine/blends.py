@@ -9,12 +9,13 @@ import numpy as np
 from tabserve.engine.algebra import Linear
 from tabserve.engine.compose import Weighted
 from tabserve.engine.kernels import kernel
-from tabserve.engine.links import FUNCTIONS
 from tabserve.engine.step import Floats1, Floats2, Ints1, Step, within
 from tabserve.inputs.rows import Indices, Matrix
 
 # From this many rows on, BLAS beats a loop of dot products.
 BLAS_ROWS = 8
+# So many rows go through a network together, which keeps its layers in the processor's cache.
+NETWORK_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,27 +41,32 @@ class Ramps(Step):
     def _width(self) -> int:
         return len(self.offsets) + (len(self.columns) if self.appended else 0)
 
+    @cached_property
+    def _by_part(self) -> Matrix:
+        return np.ascontiguousarray(self.shapes.T)
+
     def run(self, x: Matrix) -> Matrix:
         out = np.empty((len(x), self._width))
-        _ramps(x, out, self.columns, self.shapes, self.offsets)
+        _ramps(x, out, self.columns, self._by_part, self.offsets)
         return out
 
 
 @kernel()
 def _ramps(x: Matrix, out: Matrix, columns: Indices, shapes: Matrix, offsets: Matrix) -> None:
-    sums = len(offsets)
+    """Three passes over a row, so that the one that divides and clips is vector code."""
+    index, sums, ramps = np.uint64, len(offsets), np.empty(len(columns))
     for row in range(len(x)):
         for column in range(sums):
             out[row, column] = offsets[column]
-        for at in range(len(columns)):
-            ramp = (x[row, columns[at]] - shapes[at, 0]) / shapes[at, 1]
-            if ramp < 0.0:
-                ramp = 0.0
-            elif ramp > 1.0:
-                ramp = 1.0
-            out[row, columns[at]] += ramp * shapes[at, 2]
-            if out.shape[1] > sums:
-                out[row, sums + at] = ramp
+        for at in range(len(ramps)):
+            ramps[at] = x[row, index(columns[at])]
+        for at in range(len(ramps)):
+            ramp = (ramps[at] - shapes[0, at]) / shapes[1, at]
+            ramps[at] = 0.0 if ramp < 0.0 else 1.0 if ramp > 1.0 else ramp
+        for at in range(len(ramps)):
+            out[row, index(columns[at])] += ramps[at] * shapes[2, at]
+        for at in range(out.shape[1] - sums):
+            out[row, index(sums + at)] = ramps[at]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,38 +83,67 @@ class Network(Step):
         return width
 
     @cached_property
-    def _packed(self) -> tuple[Matrix, Indices]:
-        """Each unit's weights and then its bias, end to end, and the size of each layer."""
-        layers = [layer for layer in self.layers if isinstance(layer, Linear)]
-        units = [np.column_stack([layer.weights, layer.bias]).ravel() for layer in layers]
-        return np.concatenate(units), np.array([len(layer.bias) for layer in layers])
+    def _linear(self) -> list[Linear]:
+        return [layer for layer in self.layers if isinstance(layer, Linear)]
+
+    @cached_property
+    def _packed(self) -> tuple[Matrix, Matrix, Indices]:
+        """Every unit's weights, end to end, with their biases and the size of each layer."""
+        return (
+            np.concatenate([layer.weights.ravel() for layer in self._linear]),
+            np.concatenate([layer.bias for layer in self._linear]),
+            np.array([len(layer.bias) for layer in self._linear]),
+        )
 
     def run(self, x: Matrix) -> Matrix:
+        *hidden, last = self._linear
+        out = np.empty((len(x), len(last.bias)))
         if len(x) < BLAS_ROWS:
-            numbers, sizes = self._packed
-            out = np.empty((len(x), sizes[-1]))
-            _network(x, out, numbers, sizes)
+            _network(x, out, *self._packed)
             return out
-        for layer in self.layers[:-1]:
-            x = FUNCTIONS["silu"](layer.run(x))
-        return self.layers[-1].run(x)
+        for start in range(0, len(x), NETWORK_ROWS):
+            values = x[start : start + NETWORK_ROWS]
+            for layer in hidden:
+                values = values @ layer.weights.T
+                _activate(values, layer.bias)
+            out[start : start + NETWORK_ROWS] = last.run(values)
+        return out
 
 
 @kernel(reorder_sums=True)
-def _network(x: Matrix, out: Matrix, numbers: Matrix, sizes: Indices) -> None:
+def _activate(sums: Matrix, bias: Matrix) -> None:
+    """SiLU of `sums + bias`, in place, to 1e-13. The library's `exp` would not be vector code, so
+    this takes the series of `exp(x / 64)` and squares it six times."""
+    for row in range(len(sums)):
+        for unit in range(len(bias)):
+            value = sums[row, unit] + bias[unit]
+            value = -40.0 if value < -40.0 else value
+            small, power = -min(value, 40.0) / 64, 1.0
+            for term in range(8, 0, -1):
+                power = 1.0 + power * small * (1 / term)
+            for _ in range(6):
+                power *= power
+            sums[row, unit] = value / (1.0 + power)
+
+
+@kernel(reorder_sums=True)
+def _network(x: Matrix, out: Matrix, weights: Matrix, biases: Matrix, sizes: Indices) -> None:
     for row in range(len(x)):
-        values, start = x[row].copy(), 0
+        values, weight, bias = x[row : row + 1].copy(), 0, 0
         for layer in range(len(sizes)):
-            sums = np.empty(sizes[layer])
-            for unit in range(len(sums)):
-                total = numbers[start + len(values)]
-                for at in range(len(values)):
-                    total += values[at] * numbers[np.uint64(start + at)]
-                sums[unit] = total / (1.0 + math.exp(-total)) if layer < len(sizes) - 1 else total
-                start += len(values) + 1
+            sums, inputs = np.empty((1, sizes[layer])), values.shape[1]
+            for unit in range(sizes[layer]):
+                total = 0.0
+                for at in range(inputs):
+                    total += values[0, at] * weights[np.uint64(weight + at)]
+                sums[0, unit] = total
+                weight += inputs
+            if layer < len(sizes) - 1:
+                _activate(sums, biases[bias : bias + sizes[layer]])
+                bias += sizes[layer]
             values = sums
-        for unit in range(len(values)):
-            out[row, unit] = values[unit]
+        for unit in range(out.shape[1]):
+            out[row, unit] = values[0, unit] + biases[bias + unit]
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,6 @@ def _sigmoid(x: Matrix) -> Matrix:
 FUNCTIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "sigmoid": _sigmoid,
     "tanh": np.tanh,
-    "silu": lambda x: x * _sigmoid(x),
     "relu": lambda x: np.maximum(x, 0.0),
     "unit": lambda x: np.clip(x, 0.0, 1.0),
     "log": np.errstate(all="ignore")(np.log),

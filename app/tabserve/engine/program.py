@@ -13,7 +13,7 @@ from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.schema import Schema
 
 # Rows go through the steps this many at a time, which bounds what the steps hold between them.
-BLOCK = 2048
+BLOCK = 1024
 # Trees on text can have thousands of columns.
 WIDE, WIDE_BLOCK = 1000, 128
 
