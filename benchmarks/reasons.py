@@ -29,14 +29,16 @@ def timed(call: Callable[[], Matrix]) -> tuple[float, Matrix]:
     return (time.process_time() - start) / len(found) * 1e3, found
 
 
-def by_shap(model: Model, background: Matrix, rows: Matrix, permutations: int) -> Matrix:
+def by_shap(
+    model: Model, background: Matrix, rows: Matrix, permutations: int, seed: int = 0
+) -> Matrix:
     """shap is given tabserve's compiled model, which is the fastest that it could have."""
 
     def predict(values: Matrix) -> Matrix:
         return model.engine.run(Rows(np.ascontiguousarray(values), {}, {}))[0][:, 1]
 
     masker = shap.maskers.Independent(background, max_samples=len(background))
-    explainer = shap.explainers.Permutation(predict, masker, seed=0)
+    explainer = shap.explainers.Permutation(predict, masker, seed=seed)
     return explainer(rows, max_evals=permutations * (2 * rows.shape[1] + 1), silent=True).values
 
 
@@ -45,7 +47,8 @@ def against_shap(kind: str) -> Iterator[list[object]]:
     model = trained(table, kind, FOLDER, estimator=kind)
     every = np.random.default_rng(0).permutation(from_frame(model.validator, table).values)
     rows, labels = from_frame(model.validator, generated(ROWS, 6, 8, seed=1)), np.ones(ROWS, int)
-    truth = by_shap(model, every[-2500:], rows.values, 3)
+    parts = enumerate(np.array_split(every, 100), start=1)
+    truth = np.mean([by_shap(model, part, rows.values, 1, seed) for seed, part in parts], axis=0)
 
     def line(name: str, milliseconds: float, found: Matrix) -> list[object]:
         return [kind, name, milliseconds, float(np.sqrt(np.mean((found - truth) ** 2)))]
@@ -53,7 +56,7 @@ def against_shap(kind: str) -> Iterator[list[object]]:
     one = best_seconds(partial(explain, model, rows.take(np.arange(1)), labels[:1])) * 1e3
     yield [kind, "tabserve, one row alone", one, ""]
     yield line("tabserve", *timed(lambda: explain(model, rows, labels).contributions))
-    for size, permutations in (100, 1), (100, 17), (400, 2), (1000, 3):
+    for size, permutations in (100, 1), (100, 17), (200, 2), (400, 4), (1000, 6):
         name = f"shap, {size} rows and {permutations} permutations"
         yield line(name, *timed(partial(by_shap, model, every[:size], rows.values, permutations)))
 
@@ -83,5 +86,5 @@ def main(_: Sequence[str]) -> None:
         lines = (line for kind in ("auto", "logistic") for line in against_shap(kind))
         print_table("Against shap", ["Model", "Explainer", "ms a row", "Error"], lines)
         header = ["Trees", "Features", "tabserve, ms a row", "XGBoost's own", "Ratio"]
-        shapes = (100, 10), (500, 23), (500, 100)
+        shapes = (100, 10), (500, 23), (500, 100), (100, 200)
         print_table("Against XGBoost", header, (against_xgboost(*shape) for shape in shapes))

@@ -7,6 +7,7 @@ import shap
 
 import tabserve
 from tabserve.analysis import explain
+from tabserve.analysis.additive import as_additive
 from tabserve.analysis.importance import loss_rises
 from tabserve.inputs.frames import from_frame
 from tabserve.inputs.rows import Rows
@@ -142,17 +143,30 @@ def test_noise_has_no_importance_even_for_a_model_that_memorises_it(tmp_path):
     assert seen[0].mean() > noise["margin"]
 
 
-def test_a_linear_models_formula_is_close_to_shaps_exact_values(tmp_path):
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_linear_models_formula_is_close_to_shaps_exact_values(tmp_path, classes):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(600, 9)).round(2), columns=[*"abcdefghi"])
-    frame["y"] = frame @ np.linspace(-2, 2, 9) + rng.logistic(size=600) > 0
-    model = model_for(frame, tmp_path, estimator="logistic")
+    margins = frame.to_numpy() @ rng.normal(size=(9, classes)) + rng.gumbel(size=(600, classes))
+    model = model_for(frame.assign(y=margins.argmax(axis=1)), tmp_path, estimator="logistic")
     rows, background = from_frame(model.validator, frame[:4]), model.sections.background
     masker = shap.maskers.Independent(background, max_samples=len(background))
+    expected = shap.explainers.Exact(probability_of(model, 1), masker)(rows.values, silent=True)
+    assert as_additive(model.engine)
+    found = explain.explain(model, rows, SECOND.repeat(4)).contributions
+    np.testing.assert_allclose(found, expected.values, atol=0.01 * classes)
+    assert np.std(found - expected.values) < 0.01
 
-    def predict(values):
-        return model.engine.run(Rows(np.ascontiguousarray(values), {}, {}))[0][:, 1]
 
-    expected = shap.explainers.Exact(predict, masker)(rows.values, silent=True).values
-    found = explain.explain(model, rows, np.ones(4, int)).contributions
-    np.testing.assert_allclose(found, expected, atol=0.02)
+def test_a_wide_models_leading_reasons_are_shaps_and_all_add_up(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400, 40)).round(2)).add_prefix("n")
+    frame["y"] = frame.n3 * 2 - frame.n20 + frame.n39 * frame.n3 + rng.logistic(size=400) > 0
+    model = model_for(frame, tmp_path, estimator="boosting", options={"iterations": 30}, folds=2)
+    rows, background = from_frame(model.validator, frame[:3]), model.sections.background
+    masker, predict = shap.maskers.Independent(background), probability_of(model, 1)
+    expected = shap.explainers.Permutation(predict, masker, seed=0)(rows.values, max_evals=2000)
+    found = explain.explain(model, rows, SECOND.repeat(3))
+    np.testing.assert_allclose(found.contributions, expected.values, atol=0.03)
+    totals = found.base + found.contributions.sum(axis=1)
+    np.testing.assert_allclose(totals, predict(rows.values), atol=1e-9)

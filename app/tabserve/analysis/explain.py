@@ -2,25 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import comb
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tabserve.analysis.additive import Additive, as_additive
-from tabserve.engine.kernels import kernel
-from tabserve.engine.program import BLOCK, Program
+from tabserve.analysis.additive import as_additive, spread
+from tabserve.analysis.mixing import Mixer, defined
 from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.runtime.model import Model
 
 # Every coalition is scored where that takes no more rows than this. Sampling takes about the other.
-EXACT_ROWS, SAMPLED_ROWS = 16384, 3500
-CELLS_PER_CALL = 2**19
+EXACT_ROWS, SAMPLED_ROWS = 16384, 1800
+# A model with more than WIDE features is sampled in two rounds. The first takes about ROUGH_ROWS
+# rows to find the features that matter most, and the second follows only these LEADING ones.
+WIDE, ROUGH_ROWS, LEADING = 28, 500, 12
+ROWS_TOGETHER = 128
 
-Coalitions = NDArray[np.bool_]
-"""For each mixture, the features that are the row's. The rest are a background row's."""
-Worth = Callable[[Coalitions, Indices], Matrix]
-"""Gives the mixtures' probabilities, from their coalitions and their background rows."""
+Along = Callable[[Indices, Indices, int], Matrix]
+"""`Mixer.along`, for one row and label."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,13 @@ class Explanations:
     exact: bool
 
 
-def scored_rows(model: Model) -> int:
-    """About how many rows are scored to explain one."""
-    features, backgrounds = len(model.schema.features), len(model.sections.background)
-    if _is_exact(features, backgrounds):
-        return int(2**features * backgrounds)
-    return _walks(features, backgrounds) * (features + 1)
-
-
-def _is_exact(features: int, backgrounds: int) -> bool:
-    return bool(2**features * backgrounds <= EXACT_ROWS)
-
-
-def _walks(features: int, backgrounds: int) -> int:
-    return 2 * backgrounds * max(1, SAMPLED_ROWS // (2 * backgrounds * features))
+def _plan(features: int, backgrounds: int) -> "_Exact | _Sampled | _Screened":
+    if 2**features * backgrounds <= EXACT_ROWS:
+        return _Exact(features, backgrounds)
+    if features > WIDE:
+        return _Screened(features, backgrounds)
+    repeats = max(1, SAMPLED_ROWS // (2 * backgrounds * features))
+    return _Sampled(features, np.tile(np.arange(backgrounds), 2 * repeats))
 
 
 def background_rows(model: Model) -> Rows:
@@ -71,122 +64,81 @@ def explain(model: Model, rows: Rows, labels: Indices) -> Explanations:
     A row gets the same explanation alone and in a batch.
     """
     background, features = background_rows(model), rows.values.shape[1]
-    backgrounds = len(background.values)
-    starts = model.engine.run(background)[0]
-    exact, base = _is_exact(features, backgrounds), starts.mean(axis=0)[labels]
+    starts, plan = model.engine.run(background)[0], _plan(features, len(background.values))
+    exact = isinstance(plan, _Exact)
     additive = None if exact else as_additive(model.engine)
-    plan = (_Exact if exact else _Sampled)(features, backgrounds)
     contributions = np.empty((len(labels), features))
-    for first in range(0, len(labels), BLOCK // 8):
-        places = np.arange(first, min(first + BLOCK // 8, len(labels)))
-        mixer = _Mixer(model, background, rows.take(places))
-        for row, place in enumerate(places):
-            label = labels[place]
-            if additive is None:
-                contributions[place] = plan.shares(mixer.worth(row, label), starts[:, label])
-            else:
-                contributions[place] = mixer.additive_shares(additive, row, label)
-    return Explanations(base, contributions, exact)
-
-
-class _Mixer:
-    """Scores mixtures of some rows with the background. A text is turned into numbers only once."""
-
-    def __init__(self, model: Model, background: Rows, rows: Rows) -> None:
-        self._engine, self._offset = model.engine, len(background.values)
-        texts = {at: background.texts[at] + column for at, column in rows.texts.items()}
-        self._both = Rows(np.concatenate([background.values, rows.values]), texts, {})
-        self._inputs, self._owners = self._both.values, np.arange(rows.values.shape[1])
-        self._terms: Matrix | None = None
-        if isinstance(model.engine, Program):
-            self._inputs, self._owners = model.engine.owned_inputs(self._both)
-
-    def worth(self, row: int, label: int) -> Worth:
-        size = max(8, CELLS_PER_CALL // len(self._owners))
-        if isinstance(self._engine, Program):
-            size = min(size, BLOCK)
-
-        def worth(given: Coalitions, backgrounds: Indices) -> Matrix:
-            parts = [
-                self._score(self._offset + row, given[at : at + size], backgrounds[at : at + size])
-                for at in range(0, len(given), size)
-            ]
-            return np.concatenate([part[:, label] for part in parts])
-
-        return worth
-
-    def additive_shares(self, additive: Additive, row: int, label: int) -> Matrix:
-        if self._terms is None:
-            self._terms = additive.terms(self._inputs, self._owners, self._both.values.shape[1])
-        return additive.shares(self._terms[self._offset + row], self._terms[: self._offset], label)
-
-    def _score(self, row: int, given: Coalitions, backgrounds: Indices) -> Matrix:
-        mixed = np.empty((len(given), len(self._owners)))
-        _mix(self._inputs, row, given, backgrounds, self._owners, mixed)
-        if isinstance(self._engine, Program):
-            return self._engine.probabilities_of(mixed)
-        texts = {
-            at: [column[source] for source in np.where(given[:, at], row, backgrounds)]
-            for at, column in self._both.texts.items()
-        }
-        return self._engine.run(Rows(mixed, texts, {}))[0]
-
-
-@kernel()
-def _mix(
-    inputs: Matrix, row: int, given: Coalitions, backgrounds: Indices, owners: Indices, out: Matrix
-) -> None:
-    for mixture in range(len(out)):
-        for column in range(len(owners)):
-            source = row if given[mixture, owners[column]] else backgrounds[mixture]
-            out[mixture, column] = inputs[source, column]
-
-
-def _defined(found: Matrix, instead: Matrix) -> Matrix:
-    """An imported pipeline may be undefined for a mixture, which then counts as no change."""
-    return np.where(np.isnan(found), instead, found)
+    for first in range(0, len(labels), ROWS_TOGETHER):
+        places = np.arange(first, min(first + ROWS_TOGETHER, len(labels)))
+        some = rows.take(places)
+        mixer = Mixer(model.engine, background, some)
+        if additive is not None:
+            contributions[places] = additive.shares(mixer, features, labels[places])
+            continue
+        for row, label in enumerate(labels[places]):
+            along = partial(mixer.along, row, label)
+            contributions[first + row] = plan.shares(along, starts[:, label])
+    return Explanations(starts.mean(axis=0)[labels], contributions, exact)
 
 
 class _Exact:
     """Every coalition, with every background row."""
 
     def __init__(self, features: int, backgrounds: int) -> None:
-        given = (np.arange(2**features)[:, None] >> np.arange(features) & 1).astype(bool)
-        self._given = given.repeat(backgrounds, axis=0)
-        self._backgrounds = np.tile(np.arange(backgrounds), len(given))
+        given = np.arange(2**features)[:, None] >> np.arange(features) & 1
+        self._turns = (1 - given).repeat(backgrounds, axis=0)
+        self._starts = np.tile(np.arange(backgrounds), len(given))
         # A feature's share adds the coalitions with it, and subtracts those without it.
         by_size = np.array([*(1 / (features * comb(features - 1, n)) for n in range(features)), 0])
         sizes = given.sum(axis=1, keepdims=True)
         self._weights = np.where(given, by_size[sizes - 1], -by_size[sizes])
 
-    def shares(self, worth: Worth, starts: Matrix) -> Matrix:
-        found = worth(self._given, self._backgrounds).reshape(-1, len(starts))
-        return np.asarray(_defined(found, starts).mean(axis=1) @ self._weights)
+    def shares(self, along: Along, starts: Matrix) -> Matrix:
+        found = along(self._starts, self._turns, 1).reshape(-1, len(starts))
+        return np.asarray(defined(found, starts).mean(axis=1) @ self._weights)
 
 
 class _Sampled:
-    """Reveals the features in random orders, forwards and backwards, from each background row.
+    """Reveals the players in random orders. Each walk starts from a background row, and the second
+    half of the walks take the first half's orders backwards.
 
     Along one order the gains add up to the whole change, so the estimate's sum is still exact.
     """
 
-    def __init__(self, features: int, backgrounds: int) -> None:
-        pairs = _walks(features, backgrounds) // 2
-        turns = np.random.default_rng(0).permuted(np.tile(np.arange(features), (pairs, 1)), axis=1)
-        self._turns = np.concatenate([turns, features - 1 - turns])
-        self._starts = np.arange(len(self._turns)) % backgrounds
-        self._per_call = max(1, 16 * CELLS_PER_CALL // features**2)
+    def __init__(self, players: int, starts: Indices) -> None:
+        ordered = np.tile(np.arange(players), (len(starts) // 2, 1))
+        turns = np.random.default_rng(0).permuted(ordered, axis=1)
+        self._turns, self._starts = np.concatenate([turns, players - 1 - turns]), starts
 
-    def shares(self, worth: Worth, starts: Matrix) -> Matrix:
-        walks, features = self._turns.shape
-        path = np.empty((walks, features + 1))
-        path[:, 0] = starts[self._starts]
-        path[:, -1] = worth(np.ones((1, features), bool), self._starts[:1])[0]
-        for at in range(0, walks, self._per_call):
-            part = slice(at, at + self._per_call)
-            given = self._turns[part, None, :] < np.arange(1, features)[:, None]
-            found = worth(given.reshape(-1, features), self._starts[part].repeat(features - 1))
-            path[part, 1:-1] = _defined(found.reshape(-1, features - 1), path[part, :1])
-        return np.asarray(
-            np.take_along_axis(np.diff(path, axis=1), self._turns, axis=1).mean(axis=0)
-        )
+    def gains(self, along: Along, starts: Matrix, players: Indices | None = None) -> Matrix:
+        """By walk and player. Each feature is a player, unless `players` says whose it is."""
+        turns = self._turns if players is None else self._turns.take(players, axis=1)
+        before = starts[self._starts, None]
+        path = defined(along(self._starts, turns, self._turns.shape[1]), before)
+        return np.take_along_axis(np.diff(path, prepend=before), self._turns, axis=1)
+
+    def shares(self, along: Along, starts: Matrix) -> Matrix:
+        return np.asarray(self.gains(along, starts).mean(axis=0))
+
+
+class _Screened:
+    """A few walks estimate every feature. Walks from the whole background then measure the leading
+    ones, with all the others as one player."""
+
+    def __init__(self, features: int, backgrounds: int) -> None:
+        few = np.arange(2 * max(2, ROUGH_ROWS // (2 * features))) % backgrounds
+        self._rough = _Sampled(features, few)
+        self._fine = _Sampled(LEADING + 1, np.tile(np.arange(backgrounds), 2))
+
+    def shares(self, along: Along, starts: Matrix) -> Matrix:
+        rough = self._rough.gains(along, starts)
+        shares, sizes = rough.mean(axis=0), np.abs(rough).mean(axis=0)
+        order = np.argsort(-sizes, kind="stable")
+        leading, others = order[:LEADING], order[LEADING:]
+        fine = self._fine.gains(along, starts, np.argsort(order).clip(max=LEADING)).mean(axis=0)
+        shares[leading] = fine[:LEADING]
+        if sizes[others].any():
+            shares[others] = spread(shares[others], fine[LEADING], sizes[others])
+        else:
+            shares[leading] = spread(shares[leading], fine.sum(), np.abs(shares[leading]))
+        return np.asarray(shares)

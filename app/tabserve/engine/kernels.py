@@ -33,7 +33,7 @@ def kernel(
     return decorate
 
 
-class _LightCache(FunctionCache):
+class _LightCache(FunctionCache):  # type: ignore[misc]
     """numba's own cache first sets up its whole compiler, which imports SciPy and takes 0.4 s and
     60 MB. Machine code that is already made needs only numba's runtime."""
 

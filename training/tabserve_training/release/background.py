@@ -1,7 +1,8 @@
 """The made-up rows that explanations are measured against.
 
 They must stand for the table, with its rare categories and correlations, and be none of its rows.
-So values are swapped among similar rows, and a few of the results are picked to match the table.
+So values are swapped among similar rows, and a few of the results are picked so that the model
+treats them as it treats the table.
 """
 
 from collections import Counter
@@ -10,6 +11,7 @@ import numpy as np
 
 from tabserve.analysis.drift import BINS, training_bins
 from tabserve.analysis.explain import SAMPLED_ROWS
+from tabserve.analysis.mixing import Mixer, defined
 from tabserve.analysis.words import WORD
 from tabserve.bundles.seen import row_digests
 from tabserve.inputs.rows import Indices, Matrix, Rows
@@ -18,8 +20,11 @@ from tabserve.runtime.model import Engine
 from tabserve_training.data.privacy import scrubbed
 from tabserve_training.data.summary import SHARED_BY
 
-FEWEST_ROWS, MOST_ROWS = 16, 128
-CANDIDATES = 2000
+FEWEST_ROWS, MOST_ROWS = 32, 128
+# So many made-up rows are compared with so many real ones.
+CANDIDATES, COMPARED = 400, 800
+# The comparison scores about this many mixtures for each of those rows, in walks of up to STEPS.
+MIXTURES, STEPS = 128, 16
 # Values are swapped within groups of at least this many rows.
 GROUP = 4
 MAX_MATCHED_FEATURES = 100
@@ -29,9 +34,9 @@ MAX_TEXT_WORDS = 60
 def background(schema: Schema, engine: Engine, sample: Rows, every: Rows) -> Rows:
     """`sample` is a random part of `every` row."""
     rng = np.random.default_rng(0)
-    real = sample.take(np.arange(min(len(sample.values), CANDIDATES)))
+    real = sample.take(np.arange(min(len(sample.values), 2 * COMPARED)))
     probabilities = engine.run(real)[0]
-    bins = _bins(schema, real.values, sample.values)
+    bins = _bins(schema, real.values)
     groups = _similar_groups(_positions(schema, bins, probabilities), np.arange(len(bins)), rng)
     made = _swapped(real, groups, sample, rng)
     scores = engine.run(made)[0]
@@ -43,26 +48,28 @@ def background(schema: Schema, engine: Engine, sample: Rows, every: Rows) -> Row
     if not usable.any():
         return made.take(np.arange(1))
     count = int(np.clip(SAMPLED_ROWS // (2 * len(schema.features)), FEWEST_ROWS, MOST_ROWS))
-    made = made.take(np.flatnonzero(usable))
-    wanted = _traits(bins, probabilities).mean(axis=0)
-    wanted[: scores.shape[1]] = engine.run(sample)[0].mean(axis=0) * _class_weight(bins)
-    offered = _traits(_bins(schema, made.values, sample.values), scores[usable])
-    return made.take(_herded(offered, wanted, count))
+    made = made.take(np.flatnonzero(usable)[:CANDIDATES])
+    real = real.take(np.arange(len(real.values))[:COMPARED])
+    offered, wanted = _gains(engine, made, real), _gains(engine, real, real).mean(axis=0)
+    # The base must be right too, for every class.
+    weight = np.sqrt(offered.var(axis=0).sum() / (probabilities.var(axis=0).sum() or 1)) or 1
+    bases = weight * (engine.run(made)[0] - engine.run(sample)[0].mean(axis=0))
+    return made.take(_herded(np.hstack([offered - wanted, bases]), count))
 
 
-def _bins(schema: Schema, values: Matrix, reference: Matrix) -> Indices:
+def _bins(schema: Schema, values: Matrix) -> Indices:
     """Each value's decile, or its category. The commonest categories get a bin each."""
     bins = np.empty(values.shape, np.int64)
     for at, feature in enumerate(schema.features):
-        column, known = values[:, at], reference[:, at]
+        column = values[:, at]
         if feature.kind == "category":
             counts = np.bincount(
-                np.nan_to_num(known).astype(int), minlength=len(feature.categories) + 1
+                np.nan_to_num(column).astype(int), minlength=len(feature.categories) + 1
             )
             ranks = np.argsort(np.argsort(-counts, kind="stable"))
             found = ranks[np.nan_to_num(column).astype(int)].clip(max=BINS - 2)
         else:
-            found = np.searchsorted(training_bins(known[:, None])[0][0], column)
+            found = np.searchsorted(training_bins(column[:, None])[0][0], column)
         bins[:, at] = np.where(np.isnan(column), BINS - 1, found)
     return bins
 
@@ -119,22 +126,30 @@ def _made_up_texts(
     return made
 
 
-def _traits(bins: Indices, probabilities: Matrix) -> Matrix:
-    """What the background must have as much of as the table: each class, and each bin."""
-    flags = np.eye(BINS, dtype=np.float32)[bins[:, :MAX_MATCHED_FEATURES]].reshape(len(bins), -1)
-    return np.hstack([probabilities * _class_weight(bins), flags], dtype=np.float32)
+def _gains(engine: Engine, starts: Rows, real: Rows) -> Matrix:
+    """For each of `starts`, how the probability moves on fixed walks to a few real rows.
+
+    An explanation is a mean of such moves, so a background should have the table's means.
+    """
+    features, rng = real.values.shape[1], np.random.default_rng(0)
+    steps, every = min(features, STEPS), np.arange(len(starts.values))
+    ends = real.take(np.arange(len(real.values))[: MIXTURES // max(steps, 8)])
+    mixer, before, gains = Mixer(engine, starts, ends), engine.run(starts)[0], []
+    for row, label in enumerate(engine.run(ends)[0].argmax(axis=1)):
+        turns = np.tile(rng.permutation(features) % steps, (len(every), 1))
+        path = defined(mixer.along(row, label, every, turns, steps), before[:, [label]])
+        gains.append(np.diff(path, prepend=before[:, [label]]))
+    return np.hstack(gains)
 
 
-def _class_weight(bins: Indices) -> float:
-    return float(4 * np.sqrt(min(bins.shape[1], MAX_MATCHED_FEATURES)))
-
-
-def _herded(offered: Matrix, wanted: Matrix, count: int) -> Indices:
-    """Kernel herding: take, again and again, the row that brings the mean nearest to the wanted."""
-    offered = offered - wanted
-    sizes, total, taken = (offered**2).sum(axis=1), np.zeros_like(wanted), []
-    for _ in range(min(count, max(1, len(offered) // 2))):
-        taken.append(best := int((sizes + 2 * offered @ total).argmin()))
-        total += offered[best]
-        sizes[best] = np.inf
-    return np.array(taken)
+def _herded(errors: Matrix, count: int) -> Indices:
+    """The rows whose errors cancel out best. Each place in turn, three times over, takes the row
+    that brings the sum nearest to zero."""
+    products, taken = errors @ errors.T, np.full(min(count, max(1, len(errors) // 2)), -1)
+    for place in np.tile(np.arange(len(taken)), 3):
+        taken[place] = -1
+        others = taken[taken >= 0]
+        costs = products.diagonal() + 2 * products[others].sum(axis=0)
+        costs[others] = np.inf
+        taken[place] = costs.argmin()
+    return taken
