@@ -20,9 +20,11 @@ from tabserve.errors import CellError
 from tabserve.inputs import leniency
 from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
+from tabserve.inputs.scanned import column_at
 from tabserve.inputs.schema import Feature
 from tabserve.inputs.validation import Reading
 from tabserve.runtime.model import Model, load_model
+from tabserve.scan.delimited import cells_of
 from tabserve.table.notations import reading_of
 from tabserve.table.parquet import ArrowChunk, arrow
 from tabserve.table.reader import Block, Cells, Table
@@ -135,7 +137,7 @@ def _model(job: Job) -> Model:
 
 def _score_block(job: Job, block: Block) -> tuple[Any, Totals]:
     """The block's part of the output, as CSV text or an Arrow batch."""
-    model, cells = _model(job), block.cells()
+    model, cells = _model(job), cells_of(block)
     count, validator = len(cells.rows), model.validator_for(job.reading)
     score = scoring.score_good if job.options.keep_going else scoring.score_all
     sifted = score(model, validator, job.columns, cells)
@@ -170,7 +172,9 @@ def _record(
 
     def column(name: str) -> list[str] | None:
         place = places.get(name)
-        return None if place is None else [cells.rows[row][place] for row in sifted.good]
+        if place is None:
+            return None
+        return list(map(column_at(cells.rows, place).__getitem__, sifted.good))
 
     return record_block(address, model, sifted.rows, sifted.scores, column)
 
@@ -180,7 +184,7 @@ def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[An
     if isinstance(block.chunk, ArrowChunk):
         return list(block.chunk.batch.columns)
     pa = arrow()
-    columns = [pa.array([row[at] for row in cells.rows], pa.string()) for at in range(block.width)]
+    columns = [pa.array(column_at(cells.rows, at), pa.string()) for at in range(block.width)]
     for feature, notation, place in zip(
         model.schema.features, job.reading.notations, job.columns.places, strict=True
     ):

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 
 from tabserve.inputs.columns import positional_names
 from tabserve.inputs.numbers import is_number
-from tabserve.inputs.rows import Matrix
+from tabserve.inputs.rows import Indices, Matrix
 from tabserve.inputs.schema import Label, Schema
 from tabserve.inputs.spellings import as_text
+from tabserve.scan import writing
+from tabserve.scan.delimited import ScannedRows
 from tabserve.table.parquet import arrow
 from tabserve.table.reader import Table
 
 _FORMULA = re.compile(r"\s*[=+\-@].|[\t\r]", re.S)
 # Finds a line that may be a formula, passing over plain negative numbers.
-_SUSPECT = re.compile(r"\n(?:[=+@]|[^\S\n]|-(?![\d.]+\n))")
+_SUSPECT = re.compile(r"\n(?:[=+@]|[^\S\n]|-(?![0-9]+\.?[0-9]*\n))")
 _SPECIAL = re.compile(r'[,;"\r\n\t]')
 
 
@@ -28,7 +29,7 @@ class Answers:
 
     labels: Sequence[Label]
     label_names: Sequence[str]
-    choices: list[int]
+    choices: Indices
     """Indices into the labels, or -1."""
     probabilities: Matrix
     notes: list[list[Any]]
@@ -72,14 +73,22 @@ def csv_header(names: Sequence[str]) -> bytes:
     return (",".join(map(csv_cell, names)) + "\n").encode()
 
 
-def csv_rows(rows: list[list[str]], answers: Answers) -> bytes:
+def csv_rows(rows: Sequence[list[str]], answers: Answers) -> bytes:
     if not rows:
         return b""
     labels = [*map(csv_cell, answers.label_names), ""]
+    if isinstance(rows, ScannedRows) and answers.choices.min() >= 0:
+        parts = [
+            writing.escaped_cells(rows, csv_column),
+            writing.coded_column(labels, answers.choices),
+            writing.number_columns(answers.probabilities),
+            *(writing.listed_column(column, csv_column) for column in answers.notes),
+        ]
+        return writing.csv_text(parts)
     numbers = orjson.dumps(answers.probabilities, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     columns = [
         *map(csv_column, zip(*rows, strict=True)),
-        map(labels.__getitem__, answers.choices),
+        map(labels.__getitem__, answers.choices.tolist()),
         numbers[2:-2].replace("null", "").split("],["),
         *(csv_column(list(map(str, column))) for column in answers.notes),
     ]
@@ -95,8 +104,7 @@ def _arrow_column(name: str, values: list[Any]) -> Any:
 
 
 def arrow_batch(inputs: list[Any], answers: Answers, names: Sequence[str]) -> Any:
-    pa = arrow()
-    choices = np.array(answers.choices, np.int64)
+    pa, choices = arrow(), answers.choices
     columns = [
         *inputs,
         pa.array(answers.labels).take(pa.array(choices, mask=choices < 0)),

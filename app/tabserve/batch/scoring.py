@@ -13,8 +13,10 @@ from tabserve.errors import InvalidInputError, TooLargeError, invalid
 from tabserve.inputs import leniency
 from tabserve.inputs.columns import Columns
 from tabserve.inputs.rows import Indices, Rows, Scores
+from tabserve.inputs.scanned import column_at
 from tabserve.inputs.validation import Validator
 from tabserve.runtime.model import Model
+from tabserve.scan.delimited import scanned_cells
 from tabserve.table.notations import reading_of
 from tabserve.table.reader import Cells, Table
 
@@ -52,31 +54,39 @@ class TableRows:
 def read_rows(model: Model, table: Table, *, strict: bool, max_rows: int) -> TableRows:
     columns = Columns.of_table(model.schema, table.header, table.width)
     reading = reading_of(table, model.schema, columns, strict=strict)
+    cells = _all_cells(table, max_rows)
+    rows = valid_rows(model.validator_for(reading), columns, cells)
+    let_through = leniency.summary(leniency.tally(rows.warnings), len(cells.lines))
+    return TableRows(table, columns, cells, rows, (*table.notes, *let_through))
+
+
+def _all_cells(table: Table, max_rows: int) -> Cells:
+    whole = table.as_one_block(max_rows)
+    if whole and (scanned := scanned_cells(whole)) and len(scanned.lines) <= max_rows:
+        return scanned
+    rows: list[list[str]] = []
     lines: list[int] = []
-    cells = Cells([], lines)
     for block in table.blocks():
         part = block.cells().whole()
-        cells.rows.extend(part.rows)
-        lines.extend(part.lines)
+        rows += part.rows
+        lines += part.lines
         if len(lines) > max_rows:
             raise TooLargeError(f"The table is over the limit of {max_rows:,} rows.")
-    rows = valid_rows(model.validator_for(reading), columns, cells)
-    let_through = leniency.summary(leniency.tally(rows.warnings), len(lines))
-    return TableRows(table, columns, cells, rows, (*table.notes, *let_through))
+    return Cells(rows, lines)
 
 
 def table_labels(model: Model, columns: Columns, cells: Cells) -> Indices:
     if columns.target is None:
         raise invalid((target_of(model),), "This column of true labels is required.", "missing")
     with by_line(cells.lines):
-        return actual_labels(model, [row[columns.target] for row in cells.rows])
+        return actual_labels(model, column_at(cells.rows, columns.target))
 
 
 @dataclass(frozen=True)
 class Sifted:
     """The rows of a block that could be scored, and why the others could not."""
 
-    good: list[int]
+    good: Sequence[int]
     rows: Rows
     scores: Scores
     errors: dict[int, str]
@@ -86,16 +96,19 @@ def score_all(model: Model, validator: Validator, columns: Columns, cells: Cells
     """Score every row, or fail by line."""
     rows = valid_rows(validator, columns, cells)
     with by_line(cells.lines):
-        return Sifted(list(range(len(cells.rows))), rows, model.score(rows), {})
+        return Sifted(range(len(cells.rows)), rows, model.score(rows), {})
 
 
 def score_good(model: Model, validator: Validator, columns: Columns, cells: Cells) -> Sifted:
     """Score the rows that can be. Validating and scoring each name all the rows they refuse."""
     errors = dict(cells.ragged)
     while True:
-        good = [row for row in range(len(cells.rows)) if row not in errors]
-        try:
+        good: Sequence[int] = range(len(cells.rows))
+        kept = cells.rows
+        if errors:
+            good = [row for row in good if row not in errors]
             kept = [cells.rows[row] for row in good]
+        try:
             rows = columns.validate(validator, kept, max_problems=sys.maxsize)
             return Sifted(good, rows, model.score(rows), errors)
         except InvalidInputError as error:
@@ -113,15 +126,18 @@ def answers(model: Model, scores: Scores) -> Answers:
     warnings = [""] * len(scores.choices)
     for row, notices in scores.warnings.items():
         warnings[row] = " ".join(f"{each['feature']}: {each['message']}" for each in notices)
-    choices = scores.choices.tolist()
-    return Answers(model.labels, model.label_names, choices, scores.probabilities, [warnings])
+    return Answers(
+        model.labels, model.label_names, scores.choices, scores.probabilities, [warnings]
+    )
 
 
-def spread(found: Answers, good: list[int], count: int) -> Answers:
+def spread(found: Answers, good: Sequence[int], count: int) -> Answers:
     """Answers for some of a block's rows, with gaps for the others."""
+    if len(good) == count:
+        return found
     choices = np.full(count, -1)
     probabilities = np.full((count, len(found.labels)), np.nan)
     notes = np.full((len(found.notes), count), "", object)
     choices[good], probabilities[good] = found.choices, found.probabilities
     notes[:, good] = np.array(found.notes, object)
-    return Answers(found.labels, found.label_names, choices.tolist(), probabilities, notes.tolist())
+    return Answers(found.labels, found.label_names, choices, probabilities, notes.tolist())

@@ -8,6 +8,7 @@ import numpy as np
 
 from tabserve.errors import MAX_PROBLEMS, InvalidInputError, Problem, invalid, listed
 from tabserve.inputs.rows import Matrix, Rows
+from tabserve.inputs.scanned import Scanned, column_at
 from tabserve.inputs.schema import Feature, Schema
 from tabserve.inputs.shortcuts import Row
 from tabserve.inputs.spellings import Spellings
@@ -74,21 +75,30 @@ class Columns:
         if validator.reading.from_table:
             for at, feature in enumerate(validator.schema.features):
                 if feature.unit == "%" and (place := self.places[at]) is not None:
-                    _refuse_fractions(feature, valid.values[:, at], (row[place] for row in rows))
+                    _refuse_fractions(feature, valid.values[:, at], column_at(rows, place))
         return valid
 
     def _validated(self, validator: Validator, rows: Sequence[Row], **options: int) -> Rows:
-        if self.in_order:
-            return validator.rows(rows, **options)
+        valid = None
+        if isinstance(rows, Scanned):
+            valid = validator.scanned(rows, self.places, **options)
+        if valid is None:
+            valid = validator.rows(self._features_of(rows), **options)
         if None not in self.places:
-            return validator.rows(list(map(picker(self.places), rows)), **options)
-        pick = picker([-1 if place is None else place for place in self.places])
-        valid = validator.rows([pick((*row, None)) for row in rows], **options)
+            return valid
         named = zip(validator.schema.names, self.places, strict=True)
         notices = [absence(name) for name, place in named if place is None][:MAX_PROBLEMS]
         for row in range(len(rows)):
             valid.warnings.setdefault(row, []).extend(notices)
         return valid
+
+    def _features_of(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if self.in_order:
+            return rows
+        if None not in self.places:
+            return list(map(picker(self.places), rows))
+        pick = picker([-1 if place is None else place for place in self.places])
+        return [pick((*row, None)) for row in rows]
 
 
 def _refuse_fractions(feature: Feature, values: Matrix, cells: Iterable[object]) -> None:

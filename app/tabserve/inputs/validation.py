@@ -19,6 +19,7 @@ from tabserve.inputs import leniency
 from tabserve.inputs.cells import ABSENT, BLANK, CellParser
 from tabserve.inputs.numbers import Decimal, Notation
 from tabserve.inputs.rows import Matrix, Notice, Rows
+from tabserve.inputs.scanned import Scanned
 from tabserve.inputs.schema import Schema
 from tabserve.inputs.shortcuts import PlainNumbers, Row, bounds, cell_schema, takes_any_number
 
@@ -69,7 +70,7 @@ class Validator:
 
     def __init__(self, schema: Schema, reading: Reading = Reading()) -> None:
         features, parsers = schema.features, reading.parsers(schema)
-        self.schema, self.reading = schema, reading
+        self.schema, self.reading, self._parsers = schema, reading, parsers
         rows = core_schema.list_schema(core_schema.tuple_schema(list(map(cell_schema, parsers))))
         self._validate = SchemaValidator(rows).validate_python
         self._width = len(features)
@@ -90,6 +91,12 @@ class Validator:
 
     def records(self, records: Sequence[Any]) -> Rows:
         """Validate mappings from feature name to value."""
+        if isinstance(records, Scanned) and self._known.issuperset(records.names):
+            places = {name: place for place, name in enumerate(records.names)}
+            if places.keys() >= set(self.schema.names):
+                valid = self.scanned(records, self._pick(places))
+                if valid is not None:
+                    return valid
         try:
             rows = list(map(self._pick, records))
             complete = sum(map(len, records)) == len(rows) * self._width or all(
@@ -114,14 +121,24 @@ class Validator:
                     break
         if problems:
             raise InvalidInputError(problems)
-        valid = self._packed(parsed)
+        return self._reviewed(self._packed(parsed), max_problems)
+
+    def scanned(
+        self, rows: Scanned, places: Sequence[Any], *, max_problems: int = MAX_PROBLEMS
+    ) -> Rows | None:
+        """Validate the columns at these places. With None, only `rows` can say what is wrong."""
+        parsed = rows.parsed(self._parsers, places)
+        return None if parsed is None else self._reviewed(parsed, max_problems)
+
+    def _reviewed(self, valid: Rows, max_problems: int) -> Rows:
+        """Refuse the rows that are empty, and fill in what lenient reading let through."""
         needs_leniency = not self.reading.strict and np.isinf(valid.values).any()
         if self._may_be_empty or needs_leniency:
             self._refuse_empty(valid, max_problems)
         if needs_leniency:
             leniency.fill_in(self.schema, valid)
             if not self.reading.in_parts:
-                leniency.refuse_wrong_table(leniency.tally(valid.warnings), len(rows))
+                leniency.refuse_wrong_table(leniency.tally(valid.warnings), len(valid.values))
         return valid
 
     def flat(self, values: list[Any]) -> Rows:

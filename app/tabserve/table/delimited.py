@@ -135,16 +135,21 @@ def delimited_text(
         text.seek(0)
         first_line = 1
         with decoding(text):
-            while lines := text.readlines(CHUNK_CHARACTERS):
-                chunk = "".join(lines)
+            while chunk := text.read(CHUNK_CHARACTERS) + text.readline():
                 if dialect.quote and dialect.quote in chunk:
-                    lines += _rest_of_record(lines, text, dialect)
-                    chunk = "".join(lines)
+                    lines = io.StringIO(chunk, newline="").readlines()
+                    chunk += "".join(_rest_of_record(lines, text, dialect))
                 yield TextChunk(chunk, first_line, dialect)
-                first_line += len(lines)
+                first_line += _count_lines(chunk)
 
     separator = None if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     return Source(chunks, lambda: (stream.tell(), size), delimiter=separator)
+
+
+def _count_lines(text: str) -> int:
+    if "\r" not in text:
+        return text.count("\n")
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
 
 
 @contextmanager

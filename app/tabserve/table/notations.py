@@ -1,6 +1,6 @@
 """How a table that is to be scored writes the numbers of a model's features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tabserve.errors import TableError
 from tabserve.inputs.columns import Columns
@@ -33,7 +33,9 @@ def reading_of(table: Table, schema: Schema, columns: Columns, *, strict: bool) 
     return Reading(strict, from_table=True, notations=notations)
 
 
-def _proofs(rows: list[list[str]], places: Mapping[int, int], schema: Schema) -> dict[int, Decimal]:
+def _proofs(
+    rows: Sequence[list[str]], places: Mapping[int, int], schema: Schema
+) -> dict[int, Decimal]:
     proofs = {}
     for at, place in places.items():
         cells = (row[place] for row in rows if place < len(row))

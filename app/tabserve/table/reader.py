@@ -14,7 +14,7 @@ from tabserve.inputs.columns import generated_name
 from tabserve.inputs.numbers import Decimal
 from tabserve.inputs.spellings import fold
 from tabserve.table import formats, layout
-from tabserve.table.delimited import decoding, delimited_text
+from tabserve.table.delimited import TextChunk, decoding, delimited_text
 from tabserve.table.encoding import find_encoding
 from tabserve.table.options import ReadOptions
 from tabserve.table.parquet import parquet_file, parquet_folder
@@ -29,7 +29,7 @@ SAMPLE_ROWS = 1000
 class Cells:
     """Rows that are all as wide as the table."""
 
-    rows: list[list[str]]
+    rows: Sequence[list[str]]
     lines: Sequence[int]
     ragged: dict[int, str] = field(default_factory=dict)
     """The rows that had to be padded or folded to fit, with what was wrong."""
@@ -92,6 +92,18 @@ class Table:
         """A pass over the rows. Only the latest pass may be continued."""
         for chunk in self.source.chunks():
             yield Block(chunk, self.first_line, self.width, self.header_row)
+
+    def as_one_block(self, max_rows: int) -> Block | None:
+        """All of a table of delimited text, unless it is seen to have over `max_rows` lines."""
+        if self.first_line is None:
+            return None
+        chunks = []
+        for chunk in self.source.chunks():
+            if not isinstance(chunk, TextChunk) or chunk.first_line - 1 > max_rows:
+                return None
+            chunks.append(chunk)
+        whole = replace(chunks[0], text="".join(chunk.text for chunk in chunks))
+        return Block(whole, self.first_line, self.width, self.header_row)
 
     @property
     def names(self) -> list[str]:
