@@ -2,10 +2,11 @@
 
 import gc
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from tabserve.batch import output, scoring
 from tabserve.batch.destination import is_parquet, whole_or_nothing
-from tabserve.batch.parallel import in_order
+from tabserve.batch.parallel import in_order, in_threads
 from tabserve.batch.reasons import reason_columns, reason_names
 from tabserve.bundles.manifest import MANIFEST
 from tabserve.errors import CellError
@@ -24,7 +25,7 @@ from tabserve.inputs.scanned import column_at
 from tabserve.inputs.schema import Feature
 from tabserve.inputs.validation import Reading
 from tabserve.runtime.model import Model, load_model
-from tabserve.scan.delimited import cells_of
+from tabserve.scan.delimited import cells_of, scanned_cells
 from tabserve.table.notations import reading_of
 from tabserve.table.parquet import ArrowChunk, arrow
 from tabserve.table.reader import Block, Cells, Table
@@ -80,14 +81,13 @@ def score_table(
     """Write the scored table, whole or not at all."""
     job, totals = _job(model, table, destination, options), Totals()
     if options.journal:
-        _rehearse(job, table, options.journal)
+        _rehearse(job, model, table, options.journal)
     with whole_or_nothing(destination) as file, ExitStack() as stack:
         writer: Any = None
         if not job.parquet:
             writer = file
             file.write(output.csv_header(job.names))
-        results = in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
-        for content, part in stack.enter_context(closing(results)):
+        for content, part in stack.enter_context(closing(_results(job, model, table))):
             if writer is None:
                 writer = stack.enter_context(arrow().parquet.ParquetWriter(file, content.schema))
             if part.rows:
@@ -98,15 +98,31 @@ def score_table(
     return totals
 
 
-def _rehearse(job: Job, table: Table, address: str) -> None:
+def _results(job: Job, model: Model, table: Table) -> Generator[tuple[Any, Totals]]:
+    options = job.options
+    if _is_mostly_kernels(job, model, table):
+        return in_threads(partial(_score_with, model), job, table.blocks(), options.jobs)
+    return in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
+
+
+def _is_mostly_kernels(job: Job, model: Model, table: Table) -> bool:
+    """Kernels run side by side in threads. Work that is mostly Python needs processes for that."""
+    options, kinds = job.options, {feature.kind for feature in model.schema.features}
+    if options.dask or options.journal or options.reasons or job.parquet:
+        return False
+    if model.manifest.engine != "compiled" or kinds & {"text", "date"}:
+        return False
+    return any(map(scanned_cells, islice(table.blocks(), 1)))
+
+
+def _rehearse(job: Job, model: Model, table: Table, address: str) -> None:
     """A run that fails answers nothing, so it must be known to succeed before a row is recorded."""
     from tabserve.journal.database import open_journal
 
     open_journal(address, create=True).close()
     options = replace(job.options, journal=None, reasons=0)
     dry = replace(job, options=options, parquet=False)
-    results = in_order(_score_block, dry, table.blocks(), options.jobs, options.dask)
-    totals = sum((part for _, part in results), Totals())
+    totals = sum((part for _, part in _results(dry, model, table)), Totals())
     leniency.refuse_wrong_table(totals.warned, totals.rows)
 
 
@@ -136,8 +152,12 @@ def _model(job: Job) -> Model:
 
 
 def _score_block(job: Job, block: Block) -> tuple[Any, Totals]:
+    return _score_with(_model(job), job, block)
+
+
+def _score_with(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
     """The block's part of the output, as CSV text or an Arrow batch."""
-    model, cells = _model(job), cells_of(block)
+    cells = cells_of(block)
     count, validator = len(cells.rows), model.validator_for(job.reading)
     score = scoring.score_good if job.options.keep_going else scoring.score_all
     sifted = score(model, validator, job.columns, cells)

@@ -5,13 +5,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any, TypeVar
-
-import joblib
-from joblib.externals.loky import ProcessPoolExecutor
 
 from tabserve.errors import TabserveError
 
@@ -51,6 +48,8 @@ def _connect(scheduler: str) -> Any:
 @contextmanager
 def workers(jobs: int | None, scheduler: str | None) -> Iterator[int]:
     """Configure joblib for the block, and give the number of tasks that run at once."""
+    import joblib
+
     if scheduler is None:
         # Each task keeps to one thread, so the cores are shared out once.
         watching = {"initializer": leave_with, "initargs": (os.getpid(),)}
@@ -80,7 +79,9 @@ def in_order(
         if scheduler:
             pool = stack.enter_context(_connect(scheduler))
             others, sent = sum(pool.nthreads().values()), pool.scatter(shared, hash=False)
-        elif len(first) == ITEMS_WORTH_WORKERS and (others := (jobs or joblib.cpu_count()) - 1):
+        elif len(first) == ITEMS_WORTH_WORKERS and (others := _cores(jobs) - 1):
+            from joblib.externals.loky import ProcessPoolExecutor
+
             pool = ProcessPoolExecutor(
                 others,
                 initializer=leave_with,
@@ -98,6 +99,30 @@ def in_order(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_threads(
+    work: Callable[[Shared, Item], Result], shared: Shared, items: Iterator[Item], jobs: int | None
+) -> Generator[Result]:
+    """As `in_order`, for work that is mostly in kernels. Threads start at once."""
+    count = _cores(jobs)
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(count)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, shared, item))
+            if len(pending) > count * QUEUED_PER_WORKER:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores(jobs: int | None) -> int:
+    import joblib  # This takes as long as scoring a small table does.
+
+    return jobs or int(joblib.cpu_count())
 
 
 def _run_here(work: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Future[Result]:

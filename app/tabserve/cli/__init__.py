@@ -1,5 +1,7 @@
 """The `tabserve` command. Each command imports what it needs only when it runs."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -10,6 +12,10 @@ from tabserve.errors import TabserveError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Most objects are those of modules, which are never garbage. Looking through them again and
+    # again as they are imported, and once more on the way out, takes a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from tabserve.cli.app import app
     from tabserve.cli.terminal import notify
 

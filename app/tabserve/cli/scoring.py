@@ -1,5 +1,6 @@
 """The command that scores a table."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,8 @@ def predict(
     dask: o.Dask = None,
 ) -> None:
     """Score a table of any length."""
+    # Each core gets its own blocks of rows, so NumPy's threads would only be in the way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tabserve.batch.bulk import BulkOptions, score_table
     from tabserve.batch.destination import check_destination
     from tabserve.bundles.rules import label_index

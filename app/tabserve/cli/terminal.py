@@ -63,22 +63,23 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal. Elsewhere, as in a log, a line at each quarter."""
+    if not sys.stderr.isatty():
+        quarters = 0
+
+        def note_quarter(done: int, total: int) -> None:
+            nonlocal quarters
+            if (reached := 4 * done // max(total, 1)) > quarters:
+                quarters = reached
+                notify(f"{title}: {done / total:.0%}")
+
+        yield note_quarter
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    console, quarters = Console(stderr=True), [0]
-    with Progress(
-        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    ) as bar:
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
-
-        def advance(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total)
-            if not console.is_terminal and (reached := 4 * done // max(total, 1)) > quarters[0]:
-                quarters[0] = reached
-                notify(f"{title}: {done / total:.0%}")
-
-        yield advance
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tabserve.engine.kernels import kernel
 from tabserve.errors import CellError
 from tabserve.inputs.cells import CellParser
 from tabserve.inputs.rows import Indices, Matrix, Rows
@@ -48,9 +49,9 @@ class Values:
         present = [at for at, place in enumerate(places) if place is not None]
         absent = [at for at, place in enumerate(places) if place is None]
         taken = np.array([places[at] for at in present], np.int64)
-        low, high = np.array([bounds(parsers[at].feature) for at in present]).T
-        lowest, highest = np.fmin.reduce(self.numbers)[taken], np.fmax.reduce(self.numbers)[taken]
-        if np.any(lowest < low) or np.any(highest > high):
+        values = self.numbers.take([place or 0 for place in places], axis=1)
+        values[:, absent] = np.nan
+        if _is_any_outside(values, np.array([bounds(parse.feature) for parse in parsers])):
             return None
         parser_at = dict(zip(places, parsers, strict=True))
         try:
@@ -61,7 +62,6 @@ class Values:
             blanks = [parsers[at](None) for at in absent]
         except CellError:
             return None
-        values = self.numbers.take([place or 0 for place in places], axis=1)
         values[:, absent] = _floats(blanks)
         feature_at = np.full(self.numbers.shape[1], -1)
         feature_at[taken] = present
@@ -76,6 +76,15 @@ class Values:
                 texts[at] = [each if isinstance(each, str) else "" for each in own]
                 texts[at] = texts[at] or [""] * len(values)
         return Rows(values, texts, {})
+
+
+@kernel()
+def _is_any_outside(values: Matrix, limits: Matrix) -> bool:
+    count = 0
+    for row in range(len(values)):
+        for at in range(len(limits)):
+            count += (values[row, at] < limits[at, 0]) | (values[row, at] > limits[at, 1])
+    return count > 0
 
 
 def _floats(meanings: list[float | str]) -> Matrix:
