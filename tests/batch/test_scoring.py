@@ -178,7 +178,8 @@ def test_a_run_records_its_rows_once_and_a_failed_one_records_none(tmp_path):
 @pytest.mark.slow
 def test_no_worker_outlives_a_killed_run(tmp_path):
     table = tmp_path / "t.csv"
-    table.write_text(",".join(FLOWER) + "\n" + "5.1,3.5,1.4,0.2\n" * 6_000_000)
+    # Text that is parted by spaces is read in Python, and so by worker processes.
+    table.write_text(" ".join(FLOWER) + "\n" + "5.1 3.5 1.4 0.2\n" * 1_000_000)
     line = [sys.executable, "-m", "tabserve", "predict", "iris", table, "--jobs", "2"]
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
         process.stdout.readline()

@@ -106,7 +106,7 @@ def outcome(read, *arguments):
 
 def some_block(rng):
     records, out = some_records(rng), io.StringIO()
-    dialect = Dialect(rng.choice(",;\t|"), rng.choice("\"\"'"))
+    dialect = Dialect(rng.choice(",;\t|"), rng.choice('""\''))
     writer = csv.writer(
         out,
         delimiter=dialect.delimiter,
