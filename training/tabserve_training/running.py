@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
 Notify = Callable[[str], None]
@@ -24,7 +25,14 @@ class Run:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """One thread, so that results are the same everywhere, and no warnings: scores tell more."""
-    with warnings.catch_warnings(action="ignore"), ThreadpoolController().limit(limits=1):
+def quietly(*, with_workers: bool = False) -> Iterator[None]:
+    """One thread, so that results are the same everywhere, and no warnings: scores tell more.
+
+    Unless it is worth their start-up, an estimator's own inner folds get no workers either.
+    """
+    with (
+        warnings.catch_warnings(action="ignore"),
+        ThreadpoolController().limit(limits=1),
+        nullcontext() if with_workers else parallel_config(n_jobs=1),
+    ):
         yield

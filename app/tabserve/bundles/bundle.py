@@ -17,6 +17,7 @@ from tabserve.bundles.manifest import (
     REPORT,
     Manifest,
     dump_manifest,
+    read_file,
 )
 from tabserve.engine import storage
 from tabserve.engine.program import Program
@@ -77,17 +78,6 @@ def bundle_files(
     }
     complete = manifest.model_copy(update={"program": steps, "checksums": checksums})
     return {**files, MANIFEST: dump_manifest(complete)}
-
-
-def read_file(bundle: Path, manifest: Manifest, name: str) -> bytes:
-    """One of a bundle's files, if it still matches its checksum."""
-    try:
-        content = (bundle / name).read_bytes()
-    except OSError as error:
-        raise BundleError(f"its {name} cannot be read ({error.strerror})") from None
-    if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
-        raise BundleError(f"its {name} is truncated or was changed")
-    return content
 
 
 def read_arrays(bundle: Path, manifest: Manifest) -> tuple[Program | None, Sections]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, ValidationError, model_validator
 
+from tabserve import __version__
 from tabserve.bundles.fed import FedColumn, Feed
 from tabserve.errors import BundleError, PickleError
 from tabserve.inputs.schema import Frozen, Label, Schema, Value
@@ -191,6 +192,32 @@ def read_manifest(bundle: Path) -> Manifest:
         raise BundleError(f"its {MANIFEST} is invalid at {place}: {first['msg']}") from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BundleError(f"its {MANIFEST} cannot be read ({error})") from None
+
+
+def read_file(bundle: Path, manifest: Manifest, name: str) -> bytes:
+    """One of a bundle's files, if it still matches its checksum."""
+    try:
+        content = (bundle / name).read_bytes()
+    except OSError as error:
+        raise BundleError(f"its {name} cannot be read ({error.strerror})") from None
+    if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
+        raise BundleError(f"its {name} is truncated or was changed")
+    return content
+
+
+def is_as_published(bundle: Path) -> bool:
+    """Whether this release compiled the bundle, and no file of it has changed since.
+
+    It was loaded and its probes were replayed before it was published, so it will load again.
+    """
+    try:
+        manifest = read_manifest(bundle)
+        for name in manifest.checksums:
+            read_file(bundle, manifest, name)
+    except BundleError:
+        return False
+    made_by = manifest.provenance.libraries.get("tabserve")
+    return manifest.engine == "compiled" and made_by == __version__
 
 
 def refusal(bundle: Path, reason: object) -> BundleError:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tabserve.bundles.bundle import archived, read_file
-from tabserve.bundles.manifest import SEEN, Manifest
+from tabserve.bundles.bundle import archived
+from tabserve.bundles.manifest import SEEN, Manifest, read_file
 from tabserve.errors import BundleError
 from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.spellings import as_whole, fold

@@ -1,5 +1,6 @@
 """The commands that list the stored versions, and choose among them."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -55,9 +56,6 @@ def promote(
     allow_pickle: o.AllowPickle = False,
 ) -> None:
     """Make a stored version the current one, or try it out. This is also how to roll back."""
-    from tabserve.cli.opening import open_model
-    from tabserve.runtime.trials import check_trial
-
     if share is not None and shadow:
         raise TabserveError("Give either --share or --shadow.")
     if share is not None and not 0 < share < 1:
@@ -65,14 +63,35 @@ def promote(
             f"--share lies between 0 and 1, such as 0.1 for a tenth. Got {share:g}. "
             "To end a trial, promote a version without it."
         )
+    if share is None and not shadow:
+        _make_current(models, name, version, allow_pickle)
+    else:
+        _start_trial(models, name, store.Trial(version, share), allow_pickle)
+
+
+def _make_current(models: Path | None, name: str, version: str, allow_pickle: bool) -> None:
+    from tabserve.bundles.manifest import is_as_published
+
+    folder = store.find_model(store.search_path(models), name)
+    bundle = store.find_bundle(folder, version)
+    if not is_as_published(bundle):
+        from tabserve.runtime.model import load_model
+
+        load_model(bundle, allow_pickle=allow_pickle)
+    with store.locked(folder):
+        store.set_current(folder, version)
+    show(f"Version {version} of {name} is now current.")
+
+
+def _start_trial(models: Path | None, name: str, trial: store.Trial, allow_pickle: bool) -> None:
+    from tabserve.cli.opening import open_model
+    from tabserve.runtime.trials import check_trial
+
+    version = trial.version
     model = open_model(models, name, version, allow_pickle)
     folder = model.path.parent
     with store.locked(folder):
-        if share is None and not shadow:
-            store.set_current(folder, version)
-            show(f"Version {version} of {name} is now current.")
-            return
-        live, trial = open_model(models, name, None, allow_pickle), store.Trial(version, share)
+        live = open_model(models, name, None, allow_pickle)
         if live.version == version:
             raise TabserveError(f"Version {version} of {name} is current. Try another beside it.")
         check_trial(trial, model, live)

@@ -13,9 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.exceptions import InconsistentVersionWarning
 
-from tabserve.bundles.bundle import read_file
 from tabserve.bundles.fed import FedColumn, Feed
-from tabserve.bundles.manifest import PIPELINE, Manifest
+from tabserve.bundles.manifest import PIPELINE, Manifest, read_file
 from tabserve.errors import BundleError, InvalidInputError, Problem, invalid
 from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.schema import Schema

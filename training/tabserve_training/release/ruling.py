@@ -19,7 +19,7 @@ from tabserve.analysis.decisions import (
 from tabserve.analysis.judging import Judge
 from tabserve.analysis.measures import measure
 from tabserve.batch.comparing import judged_rows
-from tabserve.bundles.bundle import bundle_files, read_file
+from tabserve.bundles.bundle import bundle_files
 from tabserve.bundles.manifest import (
     FINDINGS,
     FORMAT,
@@ -29,6 +29,7 @@ from tabserve.bundles.manifest import (
     SEEN,
     Manifest,
     RuleSettings,
+    read_file,
 )
 from tabserve.bundles.rules import decide_labels, label_index, rule_step
 from tabserve.engine.program import Program

@@ -105,16 +105,16 @@ def fit(factory: PipelineFactory, groups: Indices, selection: Selection) -> Any:
     members, weights = zip(*selection.members, strict=True)
     named = [(f"{each.kind}-{at}", _member(factory, each)) for at, each in enumerate(members)]
     model, blend = named[0][1], selection.choice.blend
+    is_slow = sum(map(factory.seconds, members)) > 1
     if len(named) > 1:
         exponents = [weight * blend.power for weight in weights]
-        jobs = None if sum(map(factory.seconds, members)) > 1 else 1
-        model = Pooled(named, weights=exponents, floor=blend.floor, n_jobs=jobs)
+        model = Pooled(named, weights=exponents, floor=blend.floor, n_jobs=None if is_slow else 1)
     elif (blend.floor, blend.power) != (0, 1):
         model = Tempered(model, blend.floor, blend.power)
     if blend.factors is not None:
         model = Balanced(model, blend.factors.tolist())
     try:
-        with quietly():
+        with quietly(with_workers=is_slow):
             return _fitted(model, factory, groups)
     except ValueError as error:
         raise TabserveError(f"{selection} cannot be fitted to this table: {error}") from None

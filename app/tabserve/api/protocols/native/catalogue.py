@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 from tabserve.api.protocols.exchange import Get, Served, json_response
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.bundles import store
-from tabserve.bundles.bundle import read_file
-from tabserve.bundles.manifest import REPORT, DecisionRule, Evaluation, Provenance
+from tabserve.bundles.manifest import REPORT, DecisionRule, Evaluation, Provenance, read_file
 from tabserve.errors import NotFoundError
 from tabserve.inputs.schema import Label, Schema, Value
 from tabserve.runtime.model import Model
