@@ -1,6 +1,7 @@
 """Scores rows that take some features from one row and the rest from another."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabserve.engine.kernels import kernel
 from tabserve.engine.program import BLOCK, Program
@@ -43,7 +44,7 @@ class Mixer:
             found[first : first + len(mixed)] = probabilities[:, label]
         return found.reshape(len(starts), steps)
 
-    def _texts(self, row: int, starts: Indices, given: Indices) -> dict[int, list[str]]:
+    def _texts(self, row: int, starts: Indices, given: NDArray[np.bool_]) -> dict[int, list[str]]:
         return {
             at: [column[source] for source in np.where(given[:, at], self.offset + row, starts)]
             for at, column in self._both.texts.items()
