@@ -22,7 +22,7 @@ from tabserve.inputs.validation import Reading, Validator
 from tabserve.table.notations import reading_of
 from tabserve.table.options import ReadOptions
 from tabserve.table.reader import open_table
-from tabserve_training.data.dataset import typed_rows
+from tabserve_training.data.loading import typed_rows
 from tabserve_training.data.raw import read_raw
 
 FEATURES = {

@@ -9,7 +9,7 @@ import pytest
 
 import tabserve
 from tabserve.errors import TabserveError
-from tabserve_training.data.dataset import load_dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.search.trends import with_trend
 from tests.samples import DATA, customers, model_for, recipe_for
 from tests.training import traps
@@ -255,3 +255,45 @@ def test_phone_numbers_are_found_among_blanks_and_look_alikes(tmp_path):
     frame.insert(0, "phone", rng.choice([f"7{at}00-5299" for at in range(10)], 300))
     frame.insert(0, "contact", rng.choice([0, *range(7_700_900_000, 7_700_900_050)], 300))
     assert dataset(frame, tmp_path)[0].schema.names == ("a", "b", "c")
+
+
+def test_totals_at_the_top_and_subtotals_are_left_out(tmp_path):
+    frame = customers(80)[["id", "age", "visits"]].assign(churn=np.arange(80) % 3 % 2)
+
+    def total(rows, title):
+        return rows.sum().to_frame().T.assign(id=title)
+
+    first, second = frame[:30], frame[30:]
+    parts = (
+        total(frame, "Total"),
+        first,
+        total(first, "Subtotal"),
+        second,
+        total(second, "Subtotal"),
+    )
+    found, said = dataset(pd.concat(parts), tmp_path)
+    assert (found.labels, len(found.actual)) == ((0, 1), 80)
+    assert "lines 2, 33" in said
+
+
+def test_a_category_that_is_called_total_is_no_total(tmp_path):
+    frame = customers(80)[["age", "visits"]].assign(churn=np.arange(80) % 3 % 2)
+    frame.insert(0, "loss", np.resize(["partial", "none", "slight", "none", "total"], 80))
+    assert len(dataset(frame, tmp_path)[0].actual) == 80
+
+
+@pytest.mark.parametrize(("digits", "cuts"), [(0, [50]), (3, [60]), (1, [40, 60])])
+def test_a_target_that_was_cut_from_a_number_stops_training(tmp_path, digits, cuts):
+    scores = np.random.default_rng(0).normal(50, 15, 400).round(digits)
+    frame = traps.honest(0, 400).assign(y=np.searchsorted(cuts, scores))
+    frame.insert(0, "score", scores)
+    with pytest.raises(TabserveError, match=r"'score' gives the target .* cut-off"):
+        dataset(frame, tmp_path)
+    assert "score" in dataset(frame, tmp_path, keep=["score"])[0].schema.names
+
+
+def test_a_word_that_recurs_among_a_few_numbers_is_a_level(tmp_path):
+    frame = traps.honest(0, 1000)
+    frame.insert(0, "grade", np.resize([9, 10, 11, 12] * 20 + ["other"], 1000))
+    features = dataset(frame, tmp_path)[0].schema.features
+    assert features[0].categories == ("10", "11", "12", "9", "other")

@@ -8,7 +8,7 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_score, train
 from tabserve.analysis.measures import measure
 from tabserve.errors import InvalidInputError
 from tabserve.inputs.rows import Rows
-from tabserve_training.data.dataset import load_dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.release.report.content import coefficients
 from tabserve_training.running import quietly
 from tests.samples import DATA, draft_for, model_for, recipe_for

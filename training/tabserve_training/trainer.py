@@ -14,7 +14,8 @@ from tabserve.inputs.rows import Indices
 from tabserve.runtime.pickled import Pickled
 from tabserve_training.compile.columns import UnsupportedError
 from tabserve_training.compile.program import compile_pipeline, verify
-from tabserve_training.data.dataset import Dataset, load_dataset
+from tabserve_training.data.dataset import Dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.data.raw import RawTable
 from tabserve_training.recipe import BUILTIN, Recipe
 from tabserve_training.release.draft import Draft, Origin, WholeTable

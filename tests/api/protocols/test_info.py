@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.live import serve
-from tests.samples import DATA, FLOWER, records
+from tests.samples import DATA, FLOWER, customers, model_for, records
 
 SCRAPER = (
     "application/openmetrics-text;version=1.0.0;q=0.5,text/plain;version=0.0.4;q=0.3,*/*;q=0.1"
@@ -146,3 +146,13 @@ def test_drift_waits_for_rows_then_shows_only_the_feature_that_moved(iris_folder
         moved = drift_after(pd.concat([flowers] * 3).assign(sepal_width=np.float64(4.2)))
         assert [name for name, index in moved.items() if index > 0.25] == ["sepal_width"]
         assert len(samples(live.client, "tabserve_drift_index")) == 4
+
+
+def test_a_date_that_moves_on_is_no_drift(tmp_path):
+    frame = customers(250)[["age", "outcome"]]
+    frame.insert(0, "day", pd.date_range("2024-01-01", periods=250))
+    model_for(frame, tmp_path, estimator="logistic", time=False)
+    with serve(tmp_path) as live:
+        live.client.post("/models/model/predict", json=records(frame.assign(day="2030-01-01")))
+        drift = live.client.get("/metrics").json()["models"]["model"]["drift"]["1"]
+    assert list(drift["features"]) == ["age"]

@@ -6,7 +6,7 @@ import pytest
 
 from tabserve.errors import TabserveError
 from tabserve_training.data import raw
-from tabserve_training.data.dataset import load_dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.recipe import parse_setting
 from tests.samples import DATA, customers, recipe_for
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tabserve.analysis.measures import row_losses
-from tabserve_training.data.dataset import load_dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.running import Run
 from tabserve_training.search import candidates
 from tabserve_training.search.auto import auto_candidates

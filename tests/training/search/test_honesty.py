@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabserve_training.data.dataset import load_dataset
+from tabserve_training.data.loading import load_dataset
 from tabserve_training.search.blending import choose
 from tabserve_training.search.folds import Folds, grouped_splits, make_folds
 from tabserve_training.search.honesty import Choice, corrected

@@ -30,6 +30,7 @@ PLACEHOLDERS = {"-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "unknown",
 MULTIPLIERS = {"k", "K", "M", "B", "mn", "bn"}
 POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal", "plz"}
 MANY_VALUES = 12
+LEVEL_ROWS = 10
 
 Numbers = dict[str, Written | None]
 
@@ -143,7 +144,11 @@ def _inferred(
     if numbers > MANY_VALUES and {fold(word) for word in words} <= PLACEHOLDERS:
         return number | {"missing": (*given.missing, *words)}
     # A word that recurs among few numbers is a level, as "5more" is beside 2, 3 and 4.
-    rare = sum(counts[word] for word in words) <= max(0.02 * present.rows, min(2, present.rows / 8))
+    recur = min(counts[word] for word in words) >= LEVEL_ROWS
+    is_few = sum(counts[word] for word in words) <= max(
+        0.02 * present.rows, min(2, present.rows / 8)
+    )
+    rare = is_few and not (recur and numbers <= MANY_VALUES)
     if (rare and numbers > len(words)) or numbers > max(MANY_VALUES, 4 * len(words)):
         raise _typos(table, name, words)
     length = np.mean([len(value.split()) for value in counts])

@@ -14,6 +14,7 @@ COPY_SLIPS = 0.04
 RECODING_SLIPS = 0.005
 MIN_ROWS_PER_VALUE = 10
 MANY_AMOUNTS = 50
+MANY_ROWS = 200
 RECODING = "it is a copy or a recoding of it"
 # The more of its class a mark covers, the more marks elsewhere it may have: (share, slips).
 MARKING_SLIPS = ((0.9, 0.06), (0.8, 0.02), (0.0, 0.005))
@@ -57,13 +58,16 @@ def _one_value_marks_a_class(values: Matrix, actual: Indices) -> bool:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) < 2:
         return False
-    is_usual = values == distinct[counts.argmax()]
-    # Among many amounts there may be two ways to say "none", such as 0 and -1.
-    usual = distinct[counts >= counts.max() / (10 if len(distinct) > MANY_AMOUNTS else 1)]
-    return _marks_one_class(is_usual, actual, 0.95) or any(
-        _marks_one_class(~each & ~np.isnan(values), actual, 0.5)
-        for each in (is_usual, np.isin(values, usual) if len(usual) <= 3 else is_usual)
-    )
+    commonest = distinct[[counts.argmax()]]
+    if _marks_one_class(np.isin(values, commonest), actual, 0.95):
+        return True
+    ways_to_say_none = [commonest]
+    # Among many amounts there may be two or three, such as 0 and -1.
+    common = distinct[counts >= counts.max() / (10 if len(distinct) > MANY_AMOUNTS else 1)]
+    if 1 < len(common) <= 3:
+        ways_to_say_none.append(common)
+    amounts = (~np.isin(values, usual) & ~np.isnan(values) for usual in ways_to_say_none)
+    return any(_marks_one_class(is_amount, actual, 0.5) for is_amount in amounts)
 
 
 def _one_class_departs(codes: Matrix, actual: Indices) -> bool:
@@ -82,6 +86,22 @@ def _numbers_the_classes(values: Matrix, actual: Indices) -> bool:
     return bool(changes <= actual.max() + COPY_SLIPS * (len(actual) - np.bincount(actual).max()))
 
 
+def _is_cut_into_classes(values: Matrix, actual: Indices) -> bool:
+    """Whether cut-offs give every row's class, as they do for `passed` and a score.
+
+    A small table can be split so by an honest measurement, and so can classes that lie far apart.
+    """
+    values, actual = values[~np.isnan(values)], actual[~np.isnan(values)]
+    sizes = np.bincount(actual)
+    if len(values) < MANY_ROWS or len(sizes) < 2 or sizes.min() < MIN_ROWS_PER_VALUE:
+        return False
+    spans = np.array([np.quantile(values[actual == at], [0, 1]) for at in range(len(sizes))])
+    spans = spans[np.argsort(spans[:, 0])]
+    gaps = spans[1:, 0] - spans[:-1, 1]
+    steps = np.diff(np.unique(values))
+    return bool(np.all(gaps > 0) and np.all(gaps <= 10 * np.quantile(steps, 0.9)))
+
+
 def how_it_leaks(feature: Feature, values: Matrix, actual: Indices) -> str | None:
     present = ~np.isnan(values)
     finer_counts = feature.kind == "category"
@@ -98,6 +118,8 @@ def how_it_leaks(feature: Feature, values: Matrix, actual: Indices) -> str | Non
         return "it has other values than its usual one for one class only"
     if feature.kind == "number" and _numbers_the_classes(values, actual):
         return "it runs through one class after another, as a serial number would"
+    if feature.kind == "number" and _is_cut_into_classes(values, actual):
+        return "the classes are exactly its values below and above a cut-off"
     return None
 
 

@@ -145,6 +145,12 @@ def _pairs(codes: Indices) -> tuple[Indices, Indices]:
     return order[1:][same], order[:-1][same]
 
 
+def _neighbours(numbers: Matrix) -> tuple[Indices, Indices]:
+    """A row of each number, paired with a row of the next smaller one."""
+    firsts = np.unique(numbers, return_index=True)[1]
+    return firsts[1:], firsts[:-1]
+
+
 def _kappa(values: Indices, pairs: tuple[Indices, Indices]) -> float:
     """How far paired rows agree beyond chance: 0 for not at all, 1 for always."""
     first, second = values[pairs[0]], values[pairs[1]]
@@ -161,9 +167,8 @@ def _label_follows_size(numbers: Matrix, actual: Indices, sizes: Indices) -> boo
     """
     if np.isnan(numbers).all():  # Dates, which are judged by the forward score.
         return True
-    firsts = np.unique(numbers, return_index=True)[1]
     equal_sizes = np.mean(sizes == np.median(sizes)) > 0.9 and not np.any(numbers % 1)
-    return _kappa(actual, (firsts[1:], firsts[:-1])) > 0.4 and not equal_sizes
+    return _kappa(actual, _neighbours(numbers)) > 0.4 and not equal_sizes
 
 
 def _carries_other_values(
@@ -175,8 +180,7 @@ def _carries_other_values(
     """
     neighbours = None
     if is_number:
-        firsts = np.unique(sample.numbers(name), return_index=True)[1]
-        neighbours = firsts[1:], firsts[:-1]
+        neighbours = _neighbours(sample.numbers(name))
         # With many columns, this spares nearly every measurement the pairwise comparisons.
         if _kappa(sample.actual, neighbours) > _kappa(sample.actual, pairs) / 2:
             return False

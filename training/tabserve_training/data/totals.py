@@ -1,10 +1,13 @@
-"""Finds the rows at the foot of a spreadsheet that sum up the others."""
+"""Finds the rows of a spreadsheet that sum up the others."""
 
 import re
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabserve.inputs.numbers import number_or_none
+from tabserve.inputs.rows import Indices
 from tabserve.inputs.spellings import fold
 from tabserve_training.data.quantities import as_numbers, written_numbers
 from tabserve_training.data.raw import RawColumn, RawTable
@@ -14,9 +17,52 @@ SUMMARY_WORD = re.compile(
     r"average|avg|mean|median|count|std|min|max|合计|总计|合計|итого)\W{0,2}"
 )
 MAX_SUMMARY_ROWS = 6
+TITLE_COLUMNS = 5
 
 
-def count_summary_rows(table: RawTable) -> int:
+def summary_rows(table: RawTable) -> NDArray[np.bool_]:
+    """Which rows are totals. Above the foot, one needs both a title and sums that add up."""
+    found = np.zeros(len(table.lines), bool)
+    found[len(found) - _count_at_foot(table) :] = True
+    titled = _titled_rows(table) & ~found
+    if 0 < titled.sum() <= len(found) / 3:
+        found[titled] = _add_up(table, np.flatnonzero(titled), ~titled & ~found)
+    return found
+
+
+def _titled_rows(table: RawTable) -> NDArray[np.bool_]:
+    """Those whose first value is a word such as Total, within the first few columns."""
+    titled, is_blank = np.zeros(len(table.lines), bool), np.ones(len(table.lines), bool)
+    for column in islice(table.columns.values(), TITLE_COLUMNS):
+        titles = [at for at, value in enumerate(column.values) if _is_title(value)]
+        titled |= is_blank & np.isin(column.codes, titles)
+        is_blank &= np.array([not value for value in column.values])[column.codes]
+        if not is_blank.any():
+            break
+    return titled
+
+
+def _is_title(value: str) -> bool:
+    return value[:1].isalpha() and bool(SUMMARY_WORD.fullmatch(fold(value)))
+
+
+def _add_up(table: RawTable, rows: Indices, is_plain: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether most of each row's numbers sum the rows just above it, just below it, or all."""
+    sections = np.cumsum(~is_plain)
+    beside = np.stack([sections[rows] - 1, sections[rows]])
+    has_several = np.bincount(sections, is_plain)[beside] > 1
+    numbers, sums = np.zeros(len(rows)), np.zeros(len(rows))
+    for column in table.columns.values():
+        if any(number_or_none(value, column.notation) for value in column.take(rows).values):
+            values = np.nan_to_num(as_numbers(column, written_numbers(column.values)))
+            totals, own = np.bincount(sections, values * is_plain), values[rows]
+            sums_a_section = (np.isclose(totals[beside], own) & has_several).any(axis=0)
+            numbers += own != 0
+            sums += (own != 0) & (sums_a_section | np.isclose(totals.sum(), own))
+    return np.asarray((sums > 0) & (sums > numbers / 2))
+
+
+def _count_at_foot(table: RawTable) -> int:
     """How many of the last rows are totals, averages and the like."""
     rows = len(table.lines)
     found = 0
@@ -32,7 +78,7 @@ def _is_titled(table: RawTable, row: int) -> bool:
     for column in table.columns.values():
         code = column.codes[row]
         if cell := column.values[code]:
-            return bool(SUMMARY_WORD.fullmatch(fold(cell))) and code not in column.codes[:row]
+            return _is_title(cell) and code not in column.codes[:row]
     return False
 
 

@@ -24,8 +24,8 @@ from tabserve.table.options import ReadOptions
 from tabserve_training.compile.columns import UnsupportedError
 from tabserve_training.compile.program import VERIFIED_ROWS, compile_pipeline, has_own_rule
 from tabserve_training.compile.transformers import fitted_names
-from tabserve_training.data.dataset import typed_rows
 from tabserve_training.data.kinds import Decision
+from tabserve_training.data.loading import typed_rows
 from tabserve_training.data.raw import at_lines
 from tabserve_training.estimators.wrappers import OwnLabels
 from tabserve_training.importing import older

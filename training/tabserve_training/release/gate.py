@@ -19,8 +19,8 @@ from tabserve.inputs.rows import Indices, Rows
 from tabserve.inputs.validation import Reading
 from tabserve.runtime.model import Model
 from tabserve.table.reader import Cells
-from tabserve_training.data.dataset import DROPPED
 from tabserve_training.data.leaks import how_it_leaks
+from tabserve_training.data.loading import DROPPED
 from tabserve_training.data.raw import RawTable
 from tabserve_training.release.contradictions import (
     Replay,

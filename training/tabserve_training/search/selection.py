@@ -56,6 +56,7 @@ def select(factory: PipelineFactory, folds: Folds, run: Run, seconds: float | No
     judged_by = 1 / np.bincount(actual)[actual] if recipe.resamples else weights
     # Among three or more classes, a floor under the probabilities would bend a monotone one.
     floored = not factory.directions or len(dataset.labels) == 2
+    digests = row_digests(dataset.rows, "") if recipe.rule and recipe.rule.top else None
     every = np.random.default_rng(recipe.seed).permutation(len(actual))
 
     def decide(places: Indices) -> Choice:
@@ -78,7 +79,7 @@ def select(factory: PipelineFactory, folds: Folds, run: Run, seconds: float | No
         # A threshold counts rows, so each must come once, whatever the repeats and resampling.
         once = places[np.unique(tested[places], return_index=True)[1]]
         own_weights = None if weights is None else weights[once]
-        alike = row_digests(dataset.rows, "")[tested[once]]
+        alike = None if digests is None else digests[tested[once]]
         probabilities = blend.apply(predictions, once)
         rows = Labelled(dataset.labels, actual[once], probabilities, own_weights, alike)
         if recipe.rule is None:

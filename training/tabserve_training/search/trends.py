@@ -13,10 +13,11 @@ from tabserve.errors import TableError
 from tabserve.inputs.numbers import is_number
 from tabserve.inputs.rows import Matrix
 from tabserve.inputs.schema import Feature, Schema
-from tabserve_training.data.dataset import Dataset, typed_rows
+from tabserve_training.data.dataset import Dataset
 from tabserve_training.data.dates import are_dates
 from tabserve_training.data.identifiers import day_length, is_day_number, name_words
 from tabserve_training.data.kinds import decide
+from tabserve_training.data.loading import typed_rows
 from tabserve_training.data.values import present_values
 from tabserve_training.recipe import ColumnSettings
 from tabserve_training.running import Notify, quietly

@@ -145,7 +145,8 @@ class Snapshot:
             return Drift(rows=recent.rows if recent else 0, features={})
         indices = stability_index(model.sections.drift_counts, recent.bins).round(4).tolist()
         paired = zip(model.schema.features, indices, strict=True)
-        features = {feature.name: index for feature, index in paired if feature.kind != "text"}
+        # A text has no bins, and a date moves on whether or not anything has changed.
+        features = {each.name: index for each, index in paired if each.kind not in ("text", "date")}
         return Drift(rows=recent.rows, features=features)
 
     def estimate(self, model: Model) -> Estimate:
