@@ -24,6 +24,7 @@ from tabserve.scan.records import with_scanned_records
 from tabserve.scan.writing import coded_column
 from tabserve.table.delimited import Dialect, TextChunk
 from tabserve.table.reader import Block
+from tests.inputs.outcomes import outcome
 
 FEATURES = (
     Feature(name="n", kind="number", typical=1, minimum=-1000),
@@ -94,14 +95,6 @@ def damaged(rng, text):
     if rng.random() < 0.7:
         return text
     return text[:at] + rng.choice(["", *'"\n\r, ]}0\\']) + text[at + rng.randint(0, 1) :]
-
-
-def outcome(read, *arguments):
-    try:
-        rows = read(*arguments)
-    except TabserveError as error:
-        return str(error)
-    return repr(rows.values.tolist()), rows.texts, rows.warnings
 
 
 def some_block(rng):

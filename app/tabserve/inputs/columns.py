@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from tabserve.errors import MAX_PROBLEMS, InvalidInputError, Problem, invalid, listed
+from tabserve.inputs.absent import absence
 from tabserve.inputs.rows import Matrix, Rows
 from tabserve.inputs.scanned import Scanned, column_at
 from tabserve.inputs.schema import Feature, Schema
 from tabserve.inputs.shortcuts import Row
 from tabserve.inputs.spellings import Spellings
-from tabserve.inputs.validation import Validator, absence, picker, unknown_field
+from tabserve.inputs.validation import Validator, picker, unknown_field
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,9 @@ class Columns:
     def validate(self, validator: Validator, rows: Sequence[Row], **options: int) -> Rows:
         valid = self._validated(validator, rows, **options)
         if validator.reading.from_table:
-            for at, feature in enumerate(validator.schema.features):
-                if feature.unit == "%" and (place := self.places[at]) is not None:
+            for at in validator.percentages:
+                if (place := self.places[at]) is not None:
+                    feature = validator.schema.features[at]
                     _refuse_fractions(feature, valid.values[:, at], column_at(rows, place))
         return valid
 

@@ -1,51 +1,124 @@
 """A pandas DataFrame as valid rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.arrays import ArrowStringArray
 
 from tabserve.inputs.columns import Columns
 from tabserve.inputs.notations import Evidence, proven_mark, settle
+from tabserve.inputs.numbers import Notation
 from tabserve.inputs.python import PLAIN_TYPES, plain_value
 from tabserve.inputs.rows import Rows
 from tabserve.inputs.schema import Schema
-from tabserve.inputs.spellings import as_text
-from tabserve.inputs.validation import Reading, Validator
+from tabserve.inputs.validation import Reading, Validator, picker
+
+# Up to this many rows, making a Series of each column takes longer than reading its values.
+FEW_ROWS = 100
+# A frame of numbers alone needs no Series, so it has to be smaller still.
+FEW_NUMBERS = 5000
+# Booleans, integers and floats of up to 64 bits.
+_PLAIN_DTYPES = "?bBhHiIlLqQefd"
 
 
 def from_frame(validator: Validator, frame: pd.DataFrame) -> Rows:
     """Validate a DataFrame's rows, as strictly as this validator does."""
-    schema = validator.schema
-    return read_frame(schema, frame, validator.reading.strict, lambda how: Validator(schema, how))
+    reader = FrameReader(validator.schema, partial(Validator, validator.schema))
+    return reader.read(frame, validator.reading.strict)
 
 
-def read_frame(
-    schema: Schema, frame: pd.DataFrame, strict: bool, validator_for: Callable[[Reading], Validator]
-) -> Rows:
+class _Layout:
+    """Where a schema's features are among some column names."""
+
+    def __init__(self, schema: Schema, names: tuple[Hashable, ...]) -> None:
+        found = Columns.named(schema, list(map(str, names)), strict=False).places
+        self.features = [at for at, place in enumerate(found) if place is not None]
+        self.places = [place for place in found if place is not None]
+        self.pick = picker(self.places)
+        self.columns = Columns.named(schema, [schema.names[at] for at in self.features])
+        kinds = [schema.features[at].kind for at in self.features]
+        self.numbers = [taken for taken, kind in enumerate(kinds) if kind == "number"]
+        self.pick_numbers: Callable[[Any], Any] = picker(self.numbers)
+        # A long code would lose digits as a float, and a percentage may be a fraction.
+        self.fits_matrix = None not in found and not any(
+            each.kind in ("category", "text") or each.unit == "%" for each in schema.features
+        )
+        self.few_rows = FEW_ROWS
+        if self.fits_matrix:
+            self.few_rows = min(FEW_ROWS, FEW_NUMBERS // len(found))
+
+
+class FrameReader:
     """NaN and NaT mean null, and columns that are not features are ignored."""
-    columns = Columns.named(schema, [str(name) for name in frame.columns], strict=False)
-    places = [place for place in columns.places if place is not None]
-    used = frame if columns.in_order else frame.iloc[:, places]
-    reading = Reading(strict, from_table=True)
-    # A long code would lose digits as a float, and a percentage may be a fraction.
-    is_plain = not any(f.kind in ("category", "text") or f.unit == "%" for f in schema.features)
-    if None not in columns.places and is_plain and all(t.kind in "iuf" for t in used.dtypes):
-        return validator_for(reading).matrix(used.to_numpy(np.float64, na_value=np.nan))
-    present = [at for at, place in enumerate(columns.places) if place is not None]
-    cells, proofs, has_written_numbers = [], {}, False
-    for at, (_, column) in zip(present, used.items(), strict=True):
-        cells.append(plain_cells(column))
-        feature = schema.features[at]
-        if feature.kind == "number" and column.dtype.kind == "O":
-            has_written_numbers = True
-            if mark := proven_mark((c for c in cells[-1] if isinstance(c, str)), feature.unit):
+
+    def __init__(self, schema: Schema, validator_for: Callable[[Reading], Validator]) -> None:
+        self._schema, self._validator_for = schema, validator_for
+        self._layout_of = lru_cache(maxsize=16)(partial(_Layout, schema))
+
+    def read(self, frame: "pd.DataFrame | pd.Series[Any]", strict: bool) -> Rows:
+        """A Series is one row."""
+        layout = self._layout_of(_names(frame.keys()))
+        reading = Reading(strict, from_table=True)
+        cells: Any
+        if isinstance(frame, pd.Series):
+            cells = [[plain_value(value)] for value in layout.pick(frame.tolist())]
+        elif (
+            len(frame.index) <= layout.few_rows and (columns := _cells_by_block(frame)) is not None
+        ):
+            cells = layout.pick(columns)
+        else:
+            is_all = layout.places == list(range(frame.shape[1]))
+            used = frame if is_all else frame.iloc[:, layout.places]
+            if layout.fits_matrix and all(dtype.kind in "iuf" for dtype in used.dtypes):
+                values = used.to_numpy(np.float64, na_value=np.nan)
+                return self._validator_for(reading).matrix(values)
+            cells = [plain_cells(column) for _, column in used.items()]
+        if str in set(map(type, chain.from_iterable(layout.pick_numbers(cells)))):
+            reading = reading._replace(notations=self._notations(layout, cells))
+        rows = list(zip(*cells, strict=True))
+        return layout.columns.validate(self._validator_for(reading), rows)
+
+    def _notations(self, layout: _Layout, cells: Sequence[list[Any]]) -> tuple[Notation, ...]:
+        proofs = {}
+        for taken in layout.numbers:
+            at, written = layout.features[taken], (c for c in cells[taken] if isinstance(c, str))
+            if mark := proven_mark(written, self._schema.features[at].unit):
                 proofs[at] = mark
-    if has_written_numbers:
-        reading = reading._replace(notations=settle(Evidence(proofs), schema.notations))
-    taken = Columns.named(schema, [schema.names[at] for at in present])
-    return taken.validate(validator_for(reading), list(zip(*cells, strict=True)))
+        return settle(Evidence(proofs), self._schema.notations)
+
+
+def _names(index: "pd.Index[Any]") -> tuple[Hashable, ...]:
+    if isinstance(index.dtype, pd.StringDtype):
+        return tuple(_lists(index.array)[0])
+    return tuple(index.tolist())
+
+
+def _cells_by_block(frame: Any) -> list[Any] | None:
+    """Each column's values, from pandas' own storage. None if a later pandas keeps them otherwise.
+
+    Every public way to them takes over 10 microseconds a column.
+    """
+    try:
+        columns: list[Any] = [None] * len(frame.columns)
+        for block in frame._mgr.blocks:
+            for place, cells in zip(block.mgr_locs.as_array.tolist(), _lists(block.values)):  # noqa: B905
+                columns[place] = cells
+    except AttributeError:
+        return None
+    return columns
+
+
+def _lists(values: Any) -> Any:
+    """A block has one column, or else a row for each of several."""
+    if type(values) is np.ndarray and values.dtype.char in _PLAIN_DTYPES:
+        return values.tolist()
+    if isinstance(values, ArrowStringArray):
+        return [values.__arrow_array__().to_pylist()]
+    return [list(map(plain_value, each)) for each in (values if values.ndim == 2 else [values])]
 
 
 def plain_cells(column: "pd.Series[Any]") -> list[Any]:
@@ -80,14 +153,3 @@ def _from_polars(column: Any) -> Any:
     values = pd.Series(column.to_list(), dtype=object)
     is_categorical = type(column.dtype).__name__ in ("Categorical", "Enum")
     return values.astype("category") if is_categorical else values
-
-
-def like(data: Any, result: "pd.DataFrame | pd.Series[Any]") -> Any:
-    """A result in the library that its input came in."""
-    if not is_polars(data):
-        return result
-    import polars
-
-    if isinstance(result, pd.Series):
-        return polars.Series(str(result.name), result.tolist())
-    return polars.DataFrame({as_text(name): column.to_numpy() for name, column in result.items()})

@@ -12,13 +12,15 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from tabserve.errors import MAX_PROBLEMS, CellError, InvalidInputError, Problem, quoted, suggestion
 from tabserve.inputs import leniency
+from tabserve.inputs.absent import note_absences, parse_sparse
 from tabserve.inputs.cells import ABSENT, BLANK, CellParser
 from tabserve.inputs.numbers import Decimal, Notation
-from tabserve.inputs.rows import Matrix, Notice, Rows
+from tabserve.inputs.rows import Matrix, Rows
 from tabserve.inputs.scanned import Scanned
 from tabserve.inputs.schema import Schema
 from tabserve.inputs.shortcuts import PlainNumbers, Row, bounds, cell_schema, takes_any_number
@@ -78,6 +80,7 @@ class Validator:
         self._pick = picker(schema.names)
         self._known = schema.ignored.union(schema.names)
         self._texts = [at for at, feature in enumerate(features) if feature.kind == "text"]
+        self.percentages = [at for at, feature in enumerate(features) if feature.unit == "%"]
         self._pick_floats = picker([at for at in range(self._width) if at not in self._texts])
         layout = "".join("8x" if feature.kind == "text" else "d" for feature in features)
         self._pack = struct.Struct(f"={layout}").pack
@@ -104,7 +107,11 @@ class Validator:
             )
         except (KeyError, TypeError, IndexError):
             complete = False
-        return self.rows(rows) if complete else self._uneven_records(records)
+        if complete:
+            return self.rows(rows)
+        valid = self._sparse_records(records) or self._uneven_records(records)
+        note_absences(self.schema, records, valid.warnings)
+        return valid
 
     def rows(self, rows: Sequence[Row], *, max_problems: int = MAX_PROBLEMS) -> Rows:
         """Validate values that are in schema order."""
@@ -132,7 +139,7 @@ class Validator:
 
     def _reviewed(self, valid: Rows, max_problems: int) -> Rows:
         """Refuse the rows that are empty, and fill in what lenient reading let through."""
-        needs_leniency = not self.reading.strict and np.isinf(valid.values).any()
+        needs_leniency = not self.reading.strict and np.count_nonzero(np.isinf(valid.values))
         if self._may_be_empty or needs_leniency:
             self._refuse_empty(valid, max_problems)
         if needs_leniency:
@@ -154,6 +161,9 @@ class Validator:
         """Validate an array whose columns are in schema order. In an array, NaN means null."""
         if self._all_numbers and self._in_bounds(values):
             return Rows(np.require(values, np.float64, ["C", "W", "A"]), {}, {})
+        if self._all_numbers and self._in_bounds(np.where(self._gaps(values), self._low, values)):
+            rows = Rows(np.require(values, np.float64, ["C", "W", "A"]), {}, {})
+            return self._reviewed(rows, MAX_PROBLEMS)
         cells = values.astype(object)
         cells[np.isnan(values)] = None
         return self.rows(cells.tolist())
@@ -165,6 +175,10 @@ class Validator:
             return None
         values = np.frombuffer(bytearray().join(starmap(pack, numbers))).reshape(-1, self._width)
         return Rows(values, {}, {}) if self._in_bounds(values) else None
+
+    def _gaps(self, values: Matrix) -> NDArray[np.bool_]:
+        """The missing values that may be."""
+        return np.isnan(values) & [feature.optional for feature in self.schema.features]
 
     def _in_bounds(self, values: Matrix) -> bool:
         return bool(((values >= self._low) & (values <= self._high)).all())
@@ -194,13 +208,16 @@ class Validator:
             message = f"Expected a value for one or more of {needs}."
             raise InvalidInputError([Problem((row,), message, "empty") for row in found])
 
+    def _sparse_records(self, records: Sequence[Any]) -> Rows | None:
+        """Valid records that leave out most features, in a time that goes by what they do give."""
+        parsed = parse_sparse(self._parsers, self._known, records)
+        return None if parsed is None else self._reviewed(parsed, MAX_PROBLEMS)
+
     def _uneven_records(self, records: Sequence[Any]) -> Rows:
         """The careful way, for records with absent or unknown fields."""
         blank = {f.name: None if f.optional else ABSENT for f in self.schema.features}
-        optional = [name for name, value in blank.items() if value is None]
         rows: list[Row] = []
         problems: list[Problem] = []
-        notices: dict[int, list[Notice]] = {}
         for index, record in enumerate(records):
             if len(problems) >= MAX_PROBLEMS:
                 break
@@ -212,8 +229,6 @@ class Validator:
             problems += [
                 unknown_field((index,), key, self.schema) for key in unknown[:MAX_PROBLEMS]
             ]
-            if absent := [name for name in optional if name not in record]:
-                notices[index] = [absence(name) for name in absent[:MAX_PROBLEMS]]
             rows.append(self._pick({**blank, **record}))
         try:
             valid = self.rows(rows)
@@ -222,8 +237,6 @@ class Validator:
             problems = sorted([*problems, *error.problems], key=_row_of)
         if problems:
             raise InvalidInputError(problems)
-        for index, absences in notices.items():
-            valid.warnings.setdefault(index, []).extend(absences)
         return valid
 
     def _problems(self, error: ValidationError, start: int) -> Iterator[Problem]:
@@ -243,7 +256,3 @@ def unknown_field(loc: tuple[int | str, ...], name: object, schema: Schema) -> P
     name = str(name)[:200]
     message = f"Unknown field {quoted(name)}. {suggestion(name, schema.names)}"
     return Problem((*loc, name), message, "extra_forbidden")
-
-
-def absence(name: str) -> Notice:
-    return Notice(feature=name, code="absent", message="Not given, so scored as a missing value.")

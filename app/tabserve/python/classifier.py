@@ -1,6 +1,7 @@
 """The Python interface to a model."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
@@ -11,7 +12,7 @@ from tabserve.bundles.manifest import MANIFEST
 from tabserve.bundles.rules import label_index
 from tabserve.errors import NotFoundError, TabserveError, listed
 from tabserve.inputs.python import plain_records
-from tabserve.inputs.rows import Indices, Matrix, Notice, Rows, Scores
+from tabserve.inputs.rows import Indices, Notice, Rows, Scores
 from tabserve.inputs.schema import Label
 from tabserve.inputs.validation import Reading
 from tabserve.python.wording import in_python, python_wording
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tabserve.python.display import Measures
+    from tabserve.python.frames import Frames
 
 Record: TypeAlias = "Mapping[str, Any] | pd.Series[Any]"
 Data: TypeAlias = "Record | Sequence[Record] | pd.DataFrame"
@@ -55,12 +57,7 @@ class Classifier:
             return self.labels[choices[0]]
         if isinstance(data, Sequence):
             return [self.labels[choice] for choice in choices.tolist()]
-        import pandas as pd
-
-        from tabserve.inputs.frames import like
-
-        labels = np.array(self.labels)[choices]
-        return like(data, pd.Series(labels, getattr(data, "index", None), name="label"))
+        return self._frames.labels(data, choices)
 
     @overload
     def predict_proba(self, data: Record, *, strict: bool | None = None) -> dict[Label, float]: ...
@@ -77,7 +74,7 @@ class Classifier:
         if _is_one(data) or isinstance(data, Sequence):
             named = [dict(zip(self.labels, row, strict=True)) for row in probabilities.tolist()]
             return named[0] if _is_one(data) else named
-        return _frame_like(data, probabilities, self.labels)
+        return self._frames.by_label(data, probabilities)
 
     def warnings(self, data: Data, *, strict: bool | None = None) -> dict[int, list[Notice]]:
         """The warnings that the server would give, by row number."""
@@ -106,9 +103,7 @@ class Classifier:
         with python_wording():
             rows = self._rows(data, strict)
             labels = self._explained(rows, label)
-        return _frame_like(
-            data, explain(self._model, rows, labels).contributions, self.schema.names
-        )
+        return self._frames.by_feature(data, explain(self._model, rows, labels).contributions)
 
     def base(self, label: Label) -> float:
         """A label's mean probability over typical rows, from which contributions are measured."""
@@ -156,21 +151,16 @@ class Classifier:
 
     def _rows(self, data: Any, strict: bool | None) -> Rows:
         model = self._model
-        if isinstance(data, Mapping | Sequence):
+        if isinstance(data, (Mapping, Sequence)):
             validator = model.validator_for(Reading(False)) if strict is False else model.validator
             return validator.records(plain_records([data] if isinstance(data, Mapping) else data))
-        from tabserve.inputs.frames import as_pandas, read_frame
+        return self._frames.rows(data, bool(strict))
 
-        return read_frame(model.schema, as_pandas(data), bool(strict), model.validator_for)
+    @cached_property
+    def _frames(self) -> "Frames":
+        from tabserve.python.frames import Frames  # Records need no pandas.
 
-
-def _frame_like(data: Any, values: Matrix, names: Sequence[Label]) -> Any:
-    import pandas as pd
-
-    from tabserve.inputs.frames import like
-
-    index = data.index if isinstance(data, pd.DataFrame) else None
-    return like(data, pd.DataFrame(values, index=index, columns=list(names)))
+        return Frames(self._model)
 
 
 def _is_one(data: Any) -> bool:

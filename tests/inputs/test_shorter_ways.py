@@ -1,0 +1,78 @@
+"""Short DataFrames and sparse records take ways of their own, to the same rows."""
+
+import random
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabserve.inputs.frames import FrameReader, _cells_by_block, from_frame
+from tabserve.inputs.schema import Feature, Schema
+from tabserve.inputs.validation import Reading, Validator
+from tests.inputs.outcomes import outcome
+
+KINDS = {
+    "number": {},
+    "category": {"categories": ("1", "a")},
+    "boolean": {},
+    "date": {},
+    "text": {},
+}
+COLUMNS = [
+    *(pd.Series([1, 0], dtype=dtype) for dtype in ("int8", "uint64", "bool", "longdouble")),
+    *(pd.Series([1, None], dtype=dtype) for dtype in ("float32", "Int64", "boolean", "Float64")),
+    *(pd.Series(["a", None], dtype=dtype) for dtype in ("str", "string[python]", "category", "O")),
+    pd.Series(["1,5", "2,125"]),
+    pd.Series([Decimal("1.5"), pd.NA]),
+    pd.Series([1.5, None], dtype="float64[pyarrow]"),
+    pd.Series([1, np.nan], dtype="Sparse[float]"),
+    pd.Series(pd.to_datetime(["2024-01-31 10:00", None])),
+    pd.Series(pd.to_datetime(["2024-01-31 10:00+02:00", None])),
+    pd.Series(pd.to_timedelta(["90s", None])),
+]
+
+
+def schema_of(*features):
+    return Schema(features=features, columns=(*(each.name for each in features), "other"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_short_frame_is_read_as_a_long_one(kind, monkeypatch):
+    features = Feature(name="x", kind=kind, optional=True, **KINDS[kind])
+    validator = Validator(schema_of(features, Feature(name="n", kind="number")))
+    frames = [pd.DataFrame({"n": [1.0, 2.0], "other": each, "x": each}) for each in COLUMNS]
+    assert all(_cells_by_block(frame) for frame in frames)
+    short = [outcome(from_frame, validator, frame) for frame in frames]
+    reader = FrameReader(validator.schema, lambda how: Validator(validator.schema, how))
+    for frame in frames:
+        row = frame.astype(object).iloc[0]
+        assert outcome(reader.read, row, True) == outcome(reader.read, frame[:1], True)
+    monkeypatch.setattr("tabserve.inputs.frames.FEW_ROWS", 0)
+    assert short == [outcome(from_frame, validator, frame) for frame in frames]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_sparse_records_are_read_as_any_others(strict, monkeypatch):
+    rng = random.Random(0)
+    features = [
+        Feature(name=f"{kind}{at}", kind=kind, optional=True, **KINDS[kind])
+        for kind in ("number", "category", "boolean", "text")
+        for at in range(8)
+    ]
+    required = Feature(name="n", kind="number"), Feature(name="t", kind="text")
+    validator = Validator(schema_of(*required, *features), Reading(strict))
+
+    def record():
+        names = ["n", "t", "other", *rng.sample(validator.schema.names, 3), "unknown"]
+        return {
+            name: rng.choice([None, "b", 2]) if rng.random() < 0.01 else "1"
+            for name in names
+            if rng.random() < (0.01 if name == "unknown" else 0.98)
+        }
+
+    batches = [[record() for _ in range(10)] for _ in range(100)]
+    sparse = [outcome(validator.records, batch) for batch in batches]
+    assert sum(not isinstance(each, str) for each in sparse) > 30
+    monkeypatch.setattr("tabserve.inputs.absent.SPARSE_SHARE", 0)
+    assert sparse == [outcome(validator.records, batch) for batch in batches]
