@@ -9,7 +9,8 @@ RUN /opt/tabserve/bin/pip install --no-cache-dir --constraint constraints.txt ".
 
 FROM build AS build-serving
 RUN /opt/tabserve/bin/pip uninstall --yes --quiet \
-    imbalanced-learn jinja2 narwhals pandas pip pyarrow python-dateutil pyyaml scikit-learn scipy \
+    imbalanced-learn jinja2 narwhals pandas pip polars polars-runtime-32 pyarrow \
+    python-dateutil pyyaml scikit-learn scipy \
     && find /opt/tabserve -type d -name tests -prune -exec rm -r {} +
 
 FROM ${PYTHON_IMAGE} AS base

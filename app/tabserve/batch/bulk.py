@@ -6,13 +6,12 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tabserve.batch import output, scoring
+from tabserve.batch import columnar, output, scoring
 from tabserve.batch.destination import is_parquet, whole_or_nothing
 from tabserve.batch.parallel import in_order, in_threads
 from tabserve.batch.reasons import reason_columns, reason_names
@@ -21,11 +20,9 @@ from tabserve.errors import CellError
 from tabserve.inputs import leniency
 from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
-from tabserve.inputs.scanned import column_at
 from tabserve.inputs.schema import Feature
 from tabserve.inputs.validation import Reading
 from tabserve.runtime.model import Model, load_model
-from tabserve.scan.delimited import cells_of, scanned_cells
 from tabserve.table.notations import reading_of
 from tabserve.table.parquet import ArrowChunk, arrow
 from tabserve.table.reader import Block, Cells, Table
@@ -100,19 +97,24 @@ def score_table(
 
 def _results(job: Job, model: Model, table: Table) -> Generator[tuple[Any, Totals]]:
     options = job.options
-    if _is_mostly_kernels(job, model, table):
-        return in_threads(partial(_score_with, model), job, table.blocks(), options.jobs)
+    if _suits_polars(job, model, table):
+        blocks = table.blocks(columnar.MIN_CHARACTERS)
+        return in_threads(partial(_score_by_columns, model), job, blocks, options.jobs)
     return in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
 
 
-def _is_mostly_kernels(job: Job, model: Model, table: Table) -> bool:
-    """Kernels run side by side in threads. Work that is mostly Python needs processes for that."""
+def _suits_polars(job: Job, model: Model, table: Table) -> bool:
+    """polars and the kernels run side by side in threads. Python needs processes for that."""
     options, kinds = job.options, {feature.kind for feature in model.schema.features}
     if options.dask or options.journal or options.reasons or job.parquet:
         return False
     if model.manifest.engine != "compiled" or kinds & {"text", "date"}:
         return False
-    return any(map(scanned_cells, islice(table.blocks(), 1)))
+    first = next(table.blocks(columnar.MIN_CHARACTERS), None)
+    if first is None or not columnar.is_worth_trying(first):
+        return False
+    sample, validator = next(table.blocks()), model.validator_for(job.reading)
+    return columnar.read_block(sample, validator, job.columns) is not None
 
 
 def _rehearse(job: Job, model: Model, table: Table, address: str) -> None:
@@ -152,15 +154,26 @@ def _model(job: Job) -> Model:
 
 
 def _score_block(job: Job, block: Block) -> tuple[Any, Totals]:
-    return _score_with(_model(job), job, block)
+    return _score_by_rows(_model(job), job, block)
 
 
-def _score_with(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
-    """The block's part of the output, as CSV text or an Arrow batch."""
-    cells = cells_of(block)
-    count, validator = len(cells.rows), model.validator_for(job.reading)
+def _score_by_rows(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
+    cells = block.cells()
     score = scoring.score_good if job.options.keep_going else scoring.score_all
-    sifted = score(model, validator, job.columns, cells)
+    sifted = score(model, model.validator_for(job.reading), job.columns, cells)
+    return _output(model, job, block, cells, sifted)
+
+
+def _score_by_columns(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
+    found = scoring.score_columnar(model, model.validator_for(job.reading), job.columns, block)
+    return _output(model, job, block, *found) if found else _score_by_rows(model, job, block)
+
+
+def _output(
+    model: Model, job: Job, block: Block, cells: Cells, sifted: scoring.Sifted
+) -> tuple[Any, Totals]:
+    """The block's part of the output, as CSV text or an Arrow batch."""
+    count = len(cells.rows)
     found = scoring.answers(model, sifted.scores)
     found.notes.append([model.version] * len(sifted.good))
     if job.options.reasons:
@@ -194,7 +207,7 @@ def _record(
         place = places.get(name)
         if place is None:
             return None
-        return list(map(column_at(cells.rows, place).__getitem__, sifted.good))
+        return list(map(columnar.column_at(cells.rows, place).__getitem__, sifted.good))
 
     return record_block(address, model, sifted.rows, sifted.scores, column)
 
@@ -204,7 +217,9 @@ def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[An
     if isinstance(block.chunk, ArrowChunk):
         return list(block.chunk.batch.columns)
     pa = arrow()
-    columns = [pa.array(column_at(cells.rows, at), pa.string()) for at in range(block.width)]
+    columns = [
+        pa.array(columnar.column_at(cells.rows, at), pa.string()) for at in range(block.width)
+    ]
     for feature, notation, place in zip(
         model.schema.features, job.reading.notations, job.columns.places, strict=True
     ):

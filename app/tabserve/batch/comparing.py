@@ -19,11 +19,9 @@ from tabserve.inputs.columns import Columns
 from tabserve.inputs.notations import proven_mark
 from tabserve.inputs.numbers import Notation
 from tabserve.inputs.rows import Indices, Matrix
-from tabserve.inputs.scanned import column_at
 from tabserve.inputs.spellings import Spellings
 from tabserve.inputs.weights import row_weights
 from tabserve.runtime.model import Model
-from tabserve.scan.delimited import cells_of
 from tabserve.table.memory import table_of
 from tabserve.table.notations import reading_of
 from tabserve.table.reader import Table
@@ -64,9 +62,9 @@ def judged_rows(
     reading = reading_of(table, model.schema, columns, strict=strict)._replace(in_parts=True)
     kept: dict[str, list[str]] = {name: [] for name in places}
     labels, parts, lines, warned = [], [], list[int](), leniency.Tally()
-    for cells in map(cells_of, table.blocks()):
+    for cells in (block.cells() for block in table.blocks()):
         rows = valid_rows(model.validator_for(reading), columns, cells)
-        own = {name: column_at(cells.rows, place) for name, place in places.items()}
+        own = {name: [row[place] for row in cells.rows] for name, place in places.items()}
         with by_line(cells.lines):
             scores = model.score(rows)
         everyone = np.ones(len(cells.rows), bool)

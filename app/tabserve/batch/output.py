@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import orjson
 
+from tabserve.batch.columnar import FrameRows
 from tabserve.inputs.columns import positional_names
 from tabserve.inputs.numbers import is_number
 from tabserve.inputs.rows import Indices, Matrix
 from tabserve.inputs.schema import Label, Schema
 from tabserve.inputs.spellings import as_text
-from tabserve.scan import writing
-from tabserve.scan.delimited import ScannedRows
 from tabserve.table.parquet import arrow
 from tabserve.table.reader import Table
 
@@ -76,23 +76,23 @@ def csv_header(names: Sequence[str]) -> bytes:
 def csv_rows(rows: Sequence[list[str]], answers: Answers) -> bytes:
     if not rows:
         return b""
+    if isinstance(rows, FrameRows) and answers.choices.min() >= 0:
+        chosen = np.array(answers.label_names, object)[answers.choices].tolist()
+        notes = [_as_texts(column) for column in answers.notes]
+        return rows.as_csv([chosen, *answers.probabilities.T, *notes], csv_cell)
     labels = [*map(csv_cell, answers.label_names), ""]
-    if isinstance(rows, ScannedRows) and answers.choices.min() >= 0:
-        parts = [
-            writing.escaped_cells(rows, csv_column),
-            writing.coded_column(labels, answers.choices),
-            writing.number_columns(answers.probabilities),
-            *(writing.listed_column(column, csv_column) for column in answers.notes),
-        ]
-        return writing.csv_text(parts)
     numbers = orjson.dumps(answers.probabilities, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     columns = [
         *map(csv_column, zip(*rows, strict=True)),
         map(labels.__getitem__, answers.choices.tolist()),
         numbers[2:-2].replace("null", "").split("],["),
-        *(csv_column(list(map(str, column))) for column in answers.notes),
+        *(csv_column(_as_texts(column)) for column in answers.notes),
     ]
     return ("\n".join(map(",".join, zip(*columns, strict=True))) + "\n").encode()
+
+
+def _as_texts(column: list[Any]) -> list[str]:
+    return list(map(str, column))
 
 
 def _arrow_column(name: str, values: list[Any]) -> Any:

@@ -2,23 +2,23 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from tabserve.analysis.evaluation import actual_labels, target_of
+from tabserve.batch.columnar import column_at, is_worth_trying, read_block
 from tabserve.batch.output import Answers
 from tabserve.errors import InvalidInputError, TooLargeError, invalid
 from tabserve.inputs import leniency
 from tabserve.inputs.columns import Columns
 from tabserve.inputs.rows import Indices, Rows, Scores
-from tabserve.inputs.scanned import column_at
 from tabserve.inputs.validation import Validator
 from tabserve.runtime.model import Model
-from tabserve.scan.delimited import scanned_cells
+from tabserve.table.delimited import TextChunk
 from tabserve.table.notations import reading_of
-from tabserve.table.reader import Cells, Table
+from tabserve.table.reader import Block, Cells, Table
 
 
 @contextmanager
@@ -54,16 +54,32 @@ class TableRows:
 def read_rows(model: Model, table: Table, *, strict: bool, max_rows: int) -> TableRows:
     columns = Columns.of_table(model.schema, table.header, table.width)
     reading = reading_of(table, model.schema, columns, strict=strict)
-    cells = _all_cells(table, max_rows)
-    rows = valid_rows(model.validator_for(reading), columns, cells)
+    validator = model.validator_for(reading)
+    found = _read_whole(table, validator, columns, max_rows)
+    if found is None:
+        cells = _all_cells(table, max_rows)
+        found = cells, valid_rows(validator, columns, cells)
+    cells, rows = found
     let_through = leniency.summary(leniency.tally(rows.warnings), len(cells.lines))
     return TableRows(table, columns, cells, rows, (*table.notes, *let_through))
 
 
+def _read_whole(
+    table: Table, validator: Validator, columns: Columns, max_rows: int
+) -> tuple[Cells, Rows] | None:
+    """Large delimited text in one piece, unless it may have too many rows."""
+    if table.source.delimiter is None:
+        return None
+    [whole] = table.blocks(sys.maxsize)
+    if not isinstance(whole.chunk, TextChunk) or not is_worth_trying(whole):
+        return None
+    if whole.chunk.text.count("\n") + 1 - (table.first_line or 0) > max_rows:
+        return None
+    found = read_block(whole, validator, columns)
+    return found if found and len(found[0].lines) <= max_rows else None
+
+
 def _all_cells(table: Table, max_rows: int) -> Cells:
-    whole = table.as_one_block(max_rows)
-    if whole and (scanned := scanned_cells(whole)) and len(scanned.lines) <= max_rows:
-        return scanned
     rows: list[list[str]] = []
     lines: list[int] = []
     for block in table.blocks():
@@ -97,6 +113,17 @@ def score_all(model: Model, validator: Validator, columns: Columns, cells: Cells
     rows = valid_rows(validator, columns, cells)
     with by_line(cells.lines):
         return Sifted(range(len(cells.rows)), rows, model.score(rows), {})
+
+
+def score_columnar(
+    model: Model, validator: Validator, columns: Columns, block: Block
+) -> tuple[Cells, Sifted] | None:
+    """Score every row of a tidy block, or leave it to `score_all` and `score_good`."""
+    if found := read_block(block, validator, columns):
+        cells, rows = found
+        with suppress(InvalidInputError):
+            return cells, Sifted(range(len(cells.rows)), rows, model.score(rows), {})
+    return None
 
 
 def score_good(model: Model, validator: Validator, columns: Columns, cells: Cells) -> Sifted:

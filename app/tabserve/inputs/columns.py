@@ -9,7 +9,6 @@ import numpy as np
 from tabserve.errors import MAX_PROBLEMS, InvalidInputError, Problem, invalid, listed
 from tabserve.inputs.absent import absence
 from tabserve.inputs.rows import Matrix, Rows
-from tabserve.inputs.scanned import Scanned, column_at
 from tabserve.inputs.schema import Feature, Schema
 from tabserve.inputs.shortcuts import Row
 from tabserve.inputs.spellings import Spellings
@@ -77,15 +76,11 @@ class Columns:
             for at in validator.percentages:
                 if (place := self.places[at]) is not None:
                     feature = validator.schema.features[at]
-                    _refuse_fractions(feature, valid.values[:, at], column_at(rows, place))
+                    _refuse_fractions(feature, valid.values[:, at], (row[place] for row in rows))
         return valid
 
     def _validated(self, validator: Validator, rows: Sequence[Row], **options: int) -> Rows:
-        valid = None
-        if isinstance(rows, Scanned):
-            valid = validator.scanned(rows, self.places, **options)
-        if valid is None:
-            valid = validator.rows(self._features_of(rows), **options)
+        valid = validator.rows(self._features_of(rows), **options)
         if None not in self.places:
             return valid
         named = zip(validator.schema.names, self.places, strict=True)

@@ -66,9 +66,7 @@ class FrameReader:
         cells: Any
         if isinstance(frame, pd.Series):
             cells = [[plain_value(value)] for value in layout.pick(frame.tolist())]
-        elif (
-            len(frame.index) <= layout.few_rows and (columns := _cells_by_block(frame)) is not None
-        ):
+        elif len(frame.index) <= layout.few_rows and (columns := _cells_by_block(frame)):
             cells = layout.pick(columns)
         else:
             is_all = layout.places == list(range(frame.shape[1]))

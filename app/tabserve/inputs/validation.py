@@ -21,7 +21,6 @@ from tabserve.inputs.absent import note_absences, parse_sparse
 from tabserve.inputs.cells import ABSENT, BLANK, CellParser
 from tabserve.inputs.numbers import Decimal, Notation
 from tabserve.inputs.rows import Matrix, Rows
-from tabserve.inputs.scanned import Scanned
 from tabserve.inputs.schema import Schema
 from tabserve.inputs.shortcuts import PlainNumbers, Row, bounds, cell_schema, takes_any_number
 
@@ -72,7 +71,7 @@ class Validator:
 
     def __init__(self, schema: Schema, reading: Reading = Reading()) -> None:
         features, parsers = schema.features, reading.parsers(schema)
-        self.schema, self.reading, self._parsers = schema, reading, parsers
+        self.schema, self.reading, self.parsers = schema, reading, parsers
         rows = core_schema.list_schema(core_schema.tuple_schema(list(map(cell_schema, parsers))))
         self._validate = SchemaValidator(rows).validate_python
         self._width = len(features)
@@ -94,12 +93,6 @@ class Validator:
 
     def records(self, records: Sequence[Any]) -> Rows:
         """Validate mappings from feature name to value."""
-        if isinstance(records, Scanned) and self._known.issuperset(records.names):
-            places = {name: place for place, name in enumerate(records.names)}
-            if places.keys() >= set(self.schema.names):
-                valid = self.scanned(records, self._pick(places))
-                if valid is not None:
-                    return valid
         try:
             rows = list(map(self._pick, records))
             complete = sum(map(len, records)) == len(rows) * self._width or all(
@@ -128,16 +121,9 @@ class Validator:
                     break
         if problems:
             raise InvalidInputError(problems)
-        return self._reviewed(self._packed(parsed), max_problems)
+        return self.reviewed(self._packed(parsed), max_problems)
 
-    def scanned(
-        self, rows: Scanned, places: Sequence[Any], *, max_problems: int = MAX_PROBLEMS
-    ) -> Rows | None:
-        """Validate the columns at these places. With None, only `rows` can say what is wrong."""
-        parsed = rows.parsed(self._parsers, places)
-        return None if parsed is None else self._reviewed(parsed, max_problems)
-
-    def _reviewed(self, valid: Rows, max_problems: int) -> Rows:
+    def reviewed(self, valid: Rows, max_problems: int = MAX_PROBLEMS) -> Rows:
         """Refuse the rows that are empty, and fill in what lenient reading let through."""
         needs_leniency = not self.reading.strict and np.count_nonzero(np.isinf(valid.values))
         if self._may_be_empty or needs_leniency:
@@ -163,7 +149,7 @@ class Validator:
             return Rows(np.require(values, np.float64, ["C", "W", "A"]), {}, {})
         if self._all_numbers and self._in_bounds(np.where(self._gaps(values), self._low, values)):
             rows = Rows(np.require(values, np.float64, ["C", "W", "A"]), {}, {})
-            return self._reviewed(rows, MAX_PROBLEMS)
+            return self.reviewed(rows)
         cells = values.astype(object)
         cells[np.isnan(values)] = None
         return self.rows(cells.tolist())
@@ -210,8 +196,8 @@ class Validator:
 
     def _sparse_records(self, records: Sequence[Any]) -> Rows | None:
         """Valid records that leave out most features, in a time that goes by what they do give."""
-        parsed = parse_sparse(self._parsers, self._known, records)
-        return None if parsed is None else self._reviewed(parsed, MAX_PROBLEMS)
+        parsed = parse_sparse(self.parsers, self._known, records)
+        return None if parsed is None else self.reviewed(parsed)
 
     def _uneven_records(self, records: Sequence[Any]) -> Rows:
         """The careful way, for records with absent or unknown fields."""

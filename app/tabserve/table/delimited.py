@@ -7,14 +7,14 @@ import threading
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import IO, Any, cast
 
 from tabserve.errors import TableError
 from tabserve.inputs.spellings import fold
-from tabserve.table.source import Records, Source
+from tabserve.table.source import Chunk, Records, Source
 
 DELIMITERS = ",;\t| "
 CHUNK_CHARACTERS = 2**18
@@ -144,6 +144,19 @@ def delimited_text(
 
     separator = None if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     return Source(chunks, lambda: (stream.tell(), size), delimiter=separator)
+
+
+def joined(chunks: Iterator[Chunk], characters: int) -> Iterator[Chunk]:
+    """Chunks of text, put together up to a size. Any others come as they are."""
+    for first in chunks:
+        if not isinstance(first, TextChunk):
+            yield first
+            continue
+        texts, size = [first.text], len(first.text)
+        while size < characters and isinstance(following := next(chunks, None), TextChunk):
+            texts.append(following.text)
+            size += len(following.text)
+        yield replace(first, text="".join(texts))
 
 
 def _count_lines(text: str) -> int:

@@ -14,7 +14,7 @@ from tabserve.inputs.columns import generated_name
 from tabserve.inputs.numbers import Decimal
 from tabserve.inputs.spellings import fold
 from tabserve.table import formats, layout
-from tabserve.table.delimited import TextChunk, decoding, delimited_text
+from tabserve.table.delimited import decoding, delimited_text, joined
 from tabserve.table.encoding import find_encoding
 from tabserve.table.options import ReadOptions
 from tabserve.table.parquet import parquet_file, parquet_folder
@@ -88,22 +88,13 @@ class Table:
     header_row: list[str] | None = None
     """The header as the file has it, so that repeats of it can be skipped."""
 
-    def blocks(self) -> Iterator[Block]:
-        """A pass over the rows. Only the latest pass may be continued."""
-        for chunk in self.source.chunks():
-            yield Block(chunk, self.first_line, self.width, self.header_row)
+    def blocks(self, characters: int = 0) -> Iterator[Block]:
+        """A pass over the rows. Only the latest pass may be continued.
 
-    def as_one_block(self, max_rows: int) -> Block | None:
-        """All of a table of delimited text, unless it is seen to have over `max_rows` lines."""
-        if self.first_line is None:
-            return None
-        chunks = []
-        for chunk in self.source.chunks():
-            if not isinstance(chunk, TextChunk) or chunk.first_line - 1 > max_rows:
-                return None
-            chunks.append(chunk)
-        whole = replace(chunks[0], text="".join(chunk.text for chunk in chunks))
-        return Block(whole, self.first_line, self.width, self.header_row)
+        In delimited text, each block but the last has at least that many `characters`.
+        """
+        for chunk in joined(self.source.chunks(), characters):
+            yield Block(chunk, self.first_line, self.width, self.header_row)
 
     @property
     def names(self) -> list[str]:

@@ -1,0 +1,164 @@
+"""Large, tidy delimited text, read and written by polars with no Python string for each cell.
+
+As with `inputs/shortcuts.py`, it accepts only some of what the table reader and the parser accept,
+with the same result. Whatever it turns down goes to them, and so does every error.
+"""
+
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tabserve.errors import CellError, TabserveError
+from tabserve.inputs.cells import CellParser
+from tabserve.inputs.columns import Columns
+from tabserve.inputs.rows import Rows
+from tabserve.inputs.shortcuts import bounds, takes_any_number
+from tabserve.inputs.validation import Validator
+from tabserve.table.delimited import TextChunk
+from tabserve.table.reader import Block, Cells
+
+# The table reader is done with less text than this before polars has been imported.
+MIN_CHARACTERS = 2**21
+# A cell that may need quotes, or that a spreadsheet may take for a formula.
+_DOUBTFUL = r'[,;"\r\n\t]|^[\s\x1c-\x1f=+@-]'
+
+
+class FrameRows(Sequence[list[str]]):
+    """Rows of cells that are still in a polars DataFrame."""
+
+    def __init__(self, frame: Any, numbers: set[str]) -> None:
+        """`numbers` names the columns of plain numbers, which need no escaping."""
+        self.frame, self.numbers = frame, numbers
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, row: Any) -> Any:
+        return list(self.frame.row(row))
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(list, self.frame.iter_rows())
+
+    def as_csv(self, added: Sequence[Any], escape: Callable[[str], str]) -> bytes:
+        """The rows, and after them the `added` columns: lists of values, or arrays of floats."""
+        import polars as pl
+
+        columns = [
+            *self.frame,
+            *(pl.Series(f"added {at}", each) for at, each in enumerate(added)),
+        ]
+        for at, column in enumerate(columns):
+            if column.dtype == pl.String and column.name not in self.numbers:
+                doubtful = column.filter(column.str.contains(_DOUBTFUL)).unique().to_list()
+                columns[at] = column.replace(doubtful, list(map(escape, doubtful)))
+        out = io.BytesIO()
+        pl.DataFrame(columns).write_csv(out, include_header=False, quote_style="never")
+        return out.getvalue()
+
+
+def column_at(rows: Sequence[Sequence[Any]], place: int) -> list[Any]:
+    if isinstance(rows, FrameRows):
+        return list(rows.frame.to_series(place).to_list())
+    return [row[place] for row in rows]
+
+
+def is_worth_trying(block: Block) -> bool:
+    is_large = isinstance(block.chunk, TextChunk) and len(block.chunk.text) >= MIN_CHARACTERS
+    return is_large and _has_polars()
+
+
+@cache
+def _has_polars() -> bool:
+    """The serving image leaves it out."""
+    return find_spec("polars") is not None
+
+
+def read_block(block: Block, validator: Validator, columns: Columns) -> tuple[Cells, Rows] | None:
+    """The block's cells and valid rows, if it is tidy and has every feature and no fault."""
+    import polars as pl
+
+    if None in columns.places or validator.percentages or not isinstance(block.chunk, TextChunk):
+        return None
+    first_line = max(block.chunk.first_line, block.first_line or 0)
+    try:
+        frame = _tidy_frame(block.chunk, first_line, block.width)
+        if frame is None or _may_hold_header(frame, block.header):
+            return None
+        cells = FrameRows(frame, set())
+        rows = validator.reviewed(_parsed(cells, validator.parsers, columns.places))
+    except (pl.exceptions.PolarsError, CellError, TabserveError):
+        return None
+    return Cells(cells, range(first_line, first_line + len(frame))), rows
+
+
+def _tidy_frame(chunk: TextChunk, first_line: int, width: int) -> Any:
+    """The cells, if each line is one row, and no space or quote stands where readers differ."""
+    import polars as pl
+
+    delimiter, quote = chunk.dialect.delimiter, chunk.dialect.quote
+    if delimiter not in ",;\t|\x1f" or quote == "'":
+        return None
+    text = chunk.text.replace("\r\n", "\n") if "\r" in chunk.text else chunk.text
+    if "\r" in text or "\ufeff" in text:
+        return None
+    text = text.split("\n", first_line - chunk.first_line)[-1].removesuffix("\n") + "\n"
+    if " " in text or '"' in text:
+        mark = re.escape(delimiter) if delimiter == "|" else delimiter
+        cell = rf'"([^"\n]|"")*"|[^ "\n{mark}][^"\n{mark}]*'
+        if not pl.Series([text]).str.contains(rf"\A(({cell})?[{mark}\n])*\z").item():
+            return None
+    # polars fills a short row with blanks. One more cell on each line shows where it did.
+    marked = text.replace("\n", f"{delimiter}.\n").encode()
+    schema = dict.fromkeys(map(str, range(width + 1)), pl.String)
+    frame = pl.read_csv(
+        marked, has_header=False, separator=delimiter, quote_char=quote, schema=schema
+    )
+    return None if frame.drop_in_place(str(width)).has_nulls() else frame.fill_null("")
+
+
+def _may_hold_header(frame: Any, header: list[str] | None) -> bool:
+    """Whether the header is repeated, or has further lines that were taken for rows."""
+    if header is None:
+        return False
+    place = next((at for at, name in enumerate(header) if name), 0)
+    return "\n" in "".join(header) or bool((frame.to_series(place) == header[place]).any())
+
+
+def _parsed(cells: FrameRows, parsers: Sequence[CellParser], places: Sequence[Any]) -> Rows:
+    """polars reads the plain numbers, and the parser reads each other value once."""
+    import polars as pl
+
+    values, texts = np.zeros((len(parsers), len(cells))), {}
+    for at, (parse, place) in enumerate(zip(parsers, places, strict=True)):
+        column = cells.frame.to_series(place)
+        if parse.feature.kind == "text":
+            meanings = list(map(parse, column.to_list()))
+            texts[at] = [each if isinstance(each, str) else "" for each in meanings]
+            values[at] = [0.0 if isinstance(each, str) else each for each in meanings]
+            continue
+        others = np.ones(len(column), bool)
+        if takes_any_number(parse):
+            values[at] = _numbers(column, parse.notation.decimal)
+            low, high = bounds(parse.feature)
+            others = ~((values[at] >= low) & (values[at] <= high))
+        if others.any():
+            rest = column.filter(others)
+            known = {text: parse(text) for text in rest.unique().to_list()}
+            values[at, others] = rest.replace_strict(known, return_dtype=pl.Float64).to_numpy()
+        elif parse.notation.decimal != ",":
+            cells.numbers.add(column.name)
+    return Rows(np.ascontiguousarray(values.T), texts, {})
+
+
+def _numbers(column: Any, mark: str | None) -> Any:
+    """NaN for a cell that is not a plain number with this decimal mark."""
+    if mark != ".":
+        column = column.str.replace(".", "?", literal=True)
+    if mark == ",":
+        column = column.str.replace(",", ".", literal=True)
+    return column.cast(float, strict=False).to_numpy()
