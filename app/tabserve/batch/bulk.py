@@ -2,18 +2,18 @@
 
 import gc
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tabserve.batch import output, scoring
+from tabserve.batch import columnar, output, scoring
 from tabserve.batch.destination import is_parquet, whole_or_nothing
-from tabserve.batch.parallel import in_order
+from tabserve.batch.parallel import in_order, in_threads
 from tabserve.batch.reasons import reason_columns, reason_names
 from tabserve.bundles.manifest import MANIFEST
 from tabserve.errors import CellError
@@ -78,14 +78,13 @@ def score_table(
     """Write the scored table, whole or not at all."""
     job, totals = _job(model, table, destination, options), Totals()
     if options.journal:
-        _rehearse(job, table, options.journal)
+        _rehearse(job, model, table, options.journal)
     with whole_or_nothing(destination) as file, ExitStack() as stack:
         writer: Any = None
         if not job.parquet:
             writer = file
             file.write(output.csv_header(job.names))
-        results = in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
-        for content, part in stack.enter_context(closing(results)):
+        for content, part in stack.enter_context(closing(_results(job, model, table))):
             if writer is None:
                 writer = stack.enter_context(arrow().parquet.ParquetWriter(file, content.schema))
             if part.rows:
@@ -96,15 +95,36 @@ def score_table(
     return totals
 
 
-def _rehearse(job: Job, table: Table, address: str) -> None:
+def _results(job: Job, model: Model, table: Table) -> Generator[tuple[Any, Totals]]:
+    options = job.options
+    if _suits_polars(job, model, table):
+        blocks = table.blocks(columnar.MIN_CHARACTERS)
+        return in_threads(partial(_score_by_columns, model), job, blocks, options.jobs)
+    return in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
+
+
+def _suits_polars(job: Job, model: Model, table: Table) -> bool:
+    """polars and the kernels run side by side in threads. Python needs processes for that."""
+    options, kinds = job.options, {feature.kind for feature in model.schema.features}
+    if options.dask or options.journal or options.reasons or job.parquet:
+        return False
+    if model.manifest.engine != "compiled" or kinds & {"text", "date"}:
+        return False
+    first = next(table.blocks(columnar.MIN_CHARACTERS), None)
+    if first is None or not columnar.is_worth_trying(first):
+        return False
+    sample, validator = next(table.blocks()), model.validator_for(job.reading)
+    return columnar.read_block(sample, validator, job.columns) is not None
+
+
+def _rehearse(job: Job, model: Model, table: Table, address: str) -> None:
     """A run that fails answers nothing, so it must be known to succeed before a row is recorded."""
     from tabserve.journal.database import open_journal
 
     open_journal(address, create=True).close()
     options = replace(job.options, journal=None, reasons=0)
     dry = replace(job, options=options, parquet=False)
-    results = in_order(_score_block, dry, table.blocks(), options.jobs, options.dask)
-    totals = sum((part for _, part in results), Totals())
+    totals = sum((part for _, part in _results(dry, model, table)), Totals())
     leniency.refuse_wrong_table(totals.warned, totals.rows)
 
 
@@ -134,11 +154,26 @@ def _model(job: Job) -> Model:
 
 
 def _score_block(job: Job, block: Block) -> tuple[Any, Totals]:
-    """The block's part of the output, as CSV text or an Arrow batch."""
-    model, cells = _model(job), block.cells()
-    count, validator = len(cells.rows), model.validator_for(job.reading)
+    return _score_by_rows(_model(job), job, block)
+
+
+def _score_by_rows(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
+    cells = block.cells()
     score = scoring.score_good if job.options.keep_going else scoring.score_all
-    sifted = score(model, validator, job.columns, cells)
+    sifted = score(model, model.validator_for(job.reading), job.columns, cells)
+    return _output(model, job, block, cells, sifted)
+
+
+def _score_by_columns(model: Model, job: Job, block: Block) -> tuple[Any, Totals]:
+    found = scoring.score_columnar(model, model.validator_for(job.reading), job.columns, block)
+    return _output(model, job, block, *found) if found else _score_by_rows(model, job, block)
+
+
+def _output(
+    model: Model, job: Job, block: Block, cells: Cells, sifted: scoring.Sifted
+) -> tuple[Any, Totals]:
+    """The block's part of the output, as CSV text or an Arrow batch."""
+    count = len(cells.rows)
     found = scoring.answers(model, sifted.scores)
     found.notes.append([model.version] * len(sifted.good))
     if job.options.reasons:
@@ -170,7 +205,9 @@ def _record(
 
     def column(name: str) -> list[str] | None:
         place = places.get(name)
-        return None if place is None else [cells.rows[row][place] for row in sifted.good]
+        if place is None:
+            return None
+        return list(map(columnar.column_at(cells.rows, place).__getitem__, sifted.good))
 
     return record_block(address, model, sifted.rows, sifted.scores, column)
 
@@ -180,7 +217,9 @@ def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[An
     if isinstance(block.chunk, ArrowChunk):
         return list(block.chunk.batch.columns)
     pa = arrow()
-    columns = [pa.array([row[at] for row in cells.rows], pa.string()) for at in range(block.width)]
+    columns = [
+        pa.array(columnar.column_at(cells.rows, at), pa.string()) for at in range(block.width)
+    ]
     for feature, notation, place in zip(
         model.schema.features, job.reading.notations, job.columns.places, strict=True
     ):

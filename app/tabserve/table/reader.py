@@ -14,7 +14,7 @@ from tabserve.inputs.columns import generated_name
 from tabserve.inputs.numbers import Decimal
 from tabserve.inputs.spellings import fold
 from tabserve.table import formats, layout
-from tabserve.table.delimited import decoding, delimited_text
+from tabserve.table.delimited import decoding, delimited_text, joined
 from tabserve.table.encoding import find_encoding
 from tabserve.table.options import ReadOptions
 from tabserve.table.parquet import parquet_file, parquet_folder
@@ -29,7 +29,7 @@ SAMPLE_ROWS = 1000
 class Cells:
     """Rows that are all as wide as the table."""
 
-    rows: list[list[str]]
+    rows: Sequence[list[str]]
     lines: Sequence[int]
     ragged: dict[int, str] = field(default_factory=dict)
     """The rows that had to be padded or folded to fit, with what was wrong."""
@@ -88,9 +88,12 @@ class Table:
     header_row: list[str] | None = None
     """The header as the file has it, so that repeats of it can be skipped."""
 
-    def blocks(self) -> Iterator[Block]:
-        """A pass over the rows. Only the latest pass may be continued."""
-        for chunk in self.source.chunks():
+    def blocks(self, characters: int = 0) -> Iterator[Block]:
+        """A pass over the rows. Only the latest pass may be continued.
+
+        In delimited text, each block but the last has at least that many `characters`.
+        """
+        for chunk in joined(self.source.chunks(), characters):
             yield Block(chunk, self.first_line, self.width, self.header_row)
 
     @property

@@ -56,6 +56,7 @@ def select(factory: PipelineFactory, folds: Folds, run: Run, seconds: float | No
     judged_by = 1 / np.bincount(actual)[actual] if recipe.resamples else weights
     # Among three or more classes, a floor under the probabilities would bend a monotone one.
     floored = not factory.directions or len(dataset.labels) == 2
+    digests = row_digests(dataset.rows, "") if recipe.rule and recipe.rule.top else None
     every = np.random.default_rng(recipe.seed).permutation(len(actual))
 
     def decide(places: Indices) -> Choice:
@@ -78,7 +79,7 @@ def select(factory: PipelineFactory, folds: Folds, run: Run, seconds: float | No
         # A threshold counts rows, so each must come once, whatever the repeats and resampling.
         once = places[np.unique(tested[places], return_index=True)[1]]
         own_weights = None if weights is None else weights[once]
-        alike = row_digests(dataset.rows, "")[tested[once]]
+        alike = None if digests is None else digests[tested[once]]
         probabilities = blend.apply(predictions, once)
         rows = Labelled(dataset.labels, actual[once], probabilities, own_weights, alike)
         if recipe.rule is None:
@@ -105,16 +106,16 @@ def fit(factory: PipelineFactory, groups: Indices, selection: Selection) -> Any:
     members, weights = zip(*selection.members, strict=True)
     named = [(f"{each.kind}-{at}", _member(factory, each)) for at, each in enumerate(members)]
     model, blend = named[0][1], selection.choice.blend
+    is_slow = sum(map(factory.seconds, members)) > 1
     if len(named) > 1:
         exponents = [weight * blend.power for weight in weights]
-        jobs = None if sum(map(factory.seconds, members)) > 1 else 1
-        model = Pooled(named, weights=exponents, floor=blend.floor, n_jobs=jobs)
+        model = Pooled(named, weights=exponents, floor=blend.floor, n_jobs=None if is_slow else 1)
     elif (blend.floor, blend.power) != (0, 1):
         model = Tempered(model, blend.floor, blend.power)
     if blend.factors is not None:
         model = Balanced(model, blend.factors.tolist())
     try:
-        with quietly():
+        with quietly(with_workers=is_slow):
             return _fitted(model, factory, groups)
     except ValueError as error:
         raise TabserveError(f"{selection} cannot be fitted to this table: {error}") from None
