@@ -1,5 +1,6 @@
 """Short DataFrames and sparse records take ways of their own, to the same rows."""
 
+import json
 import random
 from decimal import Decimal
 
@@ -9,6 +10,7 @@ import pytest
 
 from tabserve.inputs.frames import FrameReader, _cells_by_block, from_frame
 from tabserve.inputs.schema import Feature, Schema
+from tabserve.inputs.uniform import decode_uniform, field_of
 from tabserve.inputs.validation import Reading, Validator
 from tests.inputs.outcomes import outcome
 
@@ -77,3 +79,46 @@ def test_sparse_records_are_read_as_any_others(strict, monkeypatch):
     assert sum(not isinstance(each, str) for each in sparse) > 30
     monkeypatch.setattr("tabserve.inputs.absent.SPARSE_SHARE", 0)
     assert sparse == [outcome(validator.records, batch) for batch in batches]
+
+
+@pytest.mark.parametrize("kind", ["number", "category"])
+def test_uniform_records_are_read_as_any_others(kind, monkeypatch):
+    monkeypatch.setattr("tabserve.inputs.uniform.MIN_BYTES", 0)
+    rng, decoded = random.Random(0), 0
+    bounded = Feature(name="größe", kind="number", maximum=5)
+    validator = Validator(schema_of(bounded, optional("a b", kind)))
+    for _ in range(300):
+        names = ["größe", *(name for name in ("a b", "other", "new") if rng.random() < 0.8)]
+        rng.shuffle(names)
+        odd = [None, True, "1", 6, 1e31, [1]]
+        records = [
+            {name: rng.choice(odd if rng.random() < 0.05 else [1, 1.0]) for name in names}
+            for _ in range(3)
+        ]
+        keys = rng.choice([(), ("instances", "model", "ids")])
+        body = json.dumps({"model": "m", "instances": records} if keys else records).encode()
+        if (ours := decode_uniform(body, keys)) is None:
+            continue
+        if keys:
+            assert ours.keys() == {"model", "instances"}
+            ours = ours["instances"]
+        assert json.dumps(list(ours)) == json.dumps(records)
+        assert field_of(ours, "other") == field_of(records, "other")
+        assert outcome(validator.records, ours) == outcome(validator.records, records)
+        decoded += 1
+    assert decoded > 150
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'[{"a": 1}, {"b": 1}]',
+        b'[{"a": 1}, {}]',
+        b'[{"a": 1}',
+        b'[{"a\\"": 1e999}]',
+        b'{"x": [{"a": 1}]}',
+    ],
+)
+def test_any_other_body_is_left_to_the_usual_decoder(body, monkeypatch):
+    monkeypatch.setattr("tabserve.inputs.uniform.MIN_BYTES", 0)
+    assert decode_uniform(body) is None

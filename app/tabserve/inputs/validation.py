@@ -7,6 +7,7 @@ Records, table rows and tensors are put in schema order, and each value then get
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from tabserve.inputs.numbers import Decimal, Notation
 from tabserve.inputs.rows import Matrix, Rows
 from tabserve.inputs.schema import Schema
 from tabserve.inputs.shortcuts import PlainNumbers, Row, bounds, cell_schema, takes_any_number
+from tabserve.inputs.uniform import UniformRecords
 
 # Validating a slice at a time bounds the memory that a body full of errors can take.
 CELLS_PER_SLICE = 2048
@@ -93,6 +95,8 @@ class Validator:
 
     def records(self, records: Sequence[Any]) -> Rows:
         """Validate mappings from feature name to value."""
+        if type(records) is UniformRecords:
+            return self._uniform_records(records)
         try:
             rows = list(map(self._pick, records))
             complete = sum(map(len, records)) == len(rows) * self._width or all(
@@ -193,6 +197,19 @@ class Validator:
             needs = ", ".join(self.schema.one_of) or "the features"
             message = f"Expected a value for one or more of {needs}."
             raise InvalidInputError([Problem((row,), message, "empty") for row in found])
+
+    def _uniform_records(self, records: UniformRecords) -> Rows:
+        names = self.schema.names
+        rows: list[Any] = records.rows
+        if not set(names) <= set(records.names) <= self._known:
+            return self.records(list(records))
+        if records.names != names:
+            rows = list(map(picker(list(map(records.names.index, names))), rows))
+        if self._all_numbers and records.numbers.issuperset(names):
+            with suppress(struct.error):  # A null cannot be packed.
+                if self._in_bounds((packed := self._packed(rows)).values):
+                    return packed
+        return self.rows(rows)
 
     def _sparse_records(self, records: Sequence[Any]) -> Rows | None:
         """Valid records that leave out most features, in a time that goes by what they do give."""

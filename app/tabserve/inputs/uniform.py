@@ -1,0 +1,77 @@
+"""A large JSON array whose records all have the first one's keys, decoded with no dict for each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# Below this, making the decoder takes longer than it saves.
+MIN_BYTES = 2**20
+MAX_KEYS = 2000
+_FLAT_RECORD = re.compile(rb"\[\s*(\{[^{}]*+\})")
+
+
+@dataclass(frozen=True)
+class UniformRecords(Sequence[dict[str, Any]]):
+    names: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+    numbers: frozenset[str]
+    """The names whose every value is a number or null."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: Any) -> Any:
+        return dict(zip(self.names, self.rows[row], strict=True))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.names, row, strict=True)) for row in self.rows)
+
+
+def field_of(records: Sequence[Any], name: str) -> list[Any]:
+    """Each record's value for a name, or None."""
+    if not isinstance(records, UniformRecords):
+        return [record.get(name) for record in records]
+    if name not in records.names:
+        return [None] * len(records)
+    place = records.names.index(name)
+    return [row[place] for row in records.rows]
+
+
+def decode_uniform(body: bytes, keys: Sequence[str] = ()) -> Any:
+    """The array or, with `keys`, an object that has it at the first and may have the others.
+
+    Gives None for any other body, valid or not.
+    """
+    if len(body) < MIN_BYTES or not (first := _FLAT_RECORD.search(body)):
+        return None
+    import msgspec
+
+    try:
+        example = msgspec.json.decode(first[1])
+        if not 0 < len(example) <= MAX_KEYS:
+            return None
+        numbers = frozenset(name for name, value in example.items() if type(value) in (int, float))
+        record = _struct({name: int | float | None if name in numbers else Any for name in example})
+        shape: Any = list[record]  # type: ignore[valid-type]
+        if keys:
+            shape = _struct({keys[0]: shape}, optional=keys[1:])
+        content = msgspec.json.decode(body, type=shape)
+    except ValueError:
+        return None
+    records, *others = msgspec.structs.astuple(content) if keys else [content]
+    uniform = UniformRecords(tuple(example), list(map(msgspec.structs.astuple, records)), numbers)
+    if not keys:
+        return uniform
+    given = zip(keys, [uniform, *others], strict=True)
+    return {key: value for key, value in given if value is not msgspec.UNSET}
+
+
+def _struct(types: dict[str, Any], optional: Sequence[str] = ()) -> Any:
+    """The type of an object with just these keys, which need not be Python's names."""
+    import msgspec
+
+    fields: list[Any] = [(kind, msgspec.field(name=name)) for name, kind in types.items()]
+    fields += [(Any, msgspec.field(name=name, default=msgspec.UNSET)) for name in optional]
+    named = [(f"field_{at}", *field) for at, field in enumerate(fields)]
+    return msgspec.defstruct("Object", named, forbid_unknown_fields=True, gc=False)
