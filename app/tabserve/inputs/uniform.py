@@ -49,7 +49,10 @@ def decode_uniform(body: bytes, keys: Sequence[str] = ()) -> Any:
 
     try:
         example = msgspec.json.decode(first[1])
-        if not 0 < len(example) <= MAX_KEYS:
+        start = body.rindex(b"{")
+        last = msgspec.json.decode(body[start : body.index(b"}", start) + 1])
+        # msgspec has to search for each key that is not where it expects it.
+        if not 0 < len(example) <= MAX_KEYS or list(last) != list(example):
             return None
         numbers = frozenset(name for name, value in example.items() if type(value) in (int, float))
         record = _struct({name: int | float | None if name in numbers else Any for name in example})
@@ -73,5 +76,5 @@ def _struct(types: dict[str, Any], optional: Sequence[str] = ()) -> Any:
 
     fields: list[Any] = [(kind, msgspec.field(name=name)) for name, kind in types.items()]
     fields += [(Any, msgspec.field(name=name, default=msgspec.UNSET)) for name in optional]
-    named = [(f"field_{at}", *field) for at, field in enumerate(fields)]
+    named: list[Any] = [(f"field_{at}", *field) for at, field in enumerate(fields)]
     return msgspec.defstruct("Object", named, forbid_unknown_fields=True, gc=False)
