@@ -4,6 +4,7 @@ import json
 import math
 import re
 import zlib
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from tabserve.api.service import too_many_rows
 from tabserve.api.settings import Settings
 from tabserve.engine.kernels import kernel
 from tabserve.errors import TooLargeError, invalid
+from tabserve.inputs.uniform import decode_uniform
 
 # A tensor per column may wrap each value in a list, so a row is allowed several containers.
 CONTAINERS_PER_ROW = 20
@@ -51,8 +53,17 @@ def inflate(body: bytes, encoding: bytes, settings: Settings) -> bytes:
     return body
 
 
-def parse_json(body: bytes, settings: Settings, *, nan_is_null: bool = False) -> Any:
-    """Clients that hold their rows in arrays write a missing value as NaN, hence `nan_is_null`."""
+def parse_json(
+    body: bytes,
+    settings: Settings,
+    *,
+    nan_is_null: bool = False,
+    uniform: Sequence[str] | None = None,
+) -> Any:
+    """Clients that hold their rows in arrays write a missing value as NaN, hence `nan_is_null`.
+
+    With `uniform`, the keys for `decode_uniform`, a large list may come as `UniformRecords`.
+    """
     if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_nesting:
         depth, containers = measure_json(np.frombuffer(body, np.uint8))
         if depth > settings.max_nesting:
@@ -62,6 +73,8 @@ def parse_json(body: bytes, settings: Settings, *, nan_is_null: bool = False) ->
             )
         if containers > CONTAINERS_PER_ROW * settings.max_rows + 10_000:
             raise too_many_rows(settings)
+        if uniform is not None and (content := decode_uniform(body, uniform)):
+            return content
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError as error:

@@ -11,11 +11,13 @@ from tabserve.api.protocols.exchange import Call, Query
 from tabserve.api.protocols.tables import is_binary_table, open_body, rough_rows
 from tabserve.api.service import TooManyRowsError
 from tabserve.api.settings import Settings
+from tabserve.batch.columnar import column_at
 from tabserve.batch.scoring import TableRows, read_rows
 from tabserve.errors import InvalidInputError, TooLargeError, invalid
 from tabserve.inputs.columns import Columns, positional_names
 from tabserve.inputs.rows import Rows
 from tabserve.inputs.spellings import Spellings
+from tabserve.inputs.uniform import field_of
 from tabserve.inputs.validation import Reading, Validator
 from tabserve.runtime.model import Model
 from tabserve.table.reader import Table
@@ -48,7 +50,7 @@ def column_named(
     name: str, names: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> list[object] | None:
     place = Spellings(tuple(names)).find(name)
-    return None if place is None else [row[place] for row in rows]
+    return None if place is None else column_at(rows, place)
 
 
 @dataclass(slots=True)
@@ -76,7 +78,7 @@ class Records:
             raise self.located(error) from None
 
     def column(self, model: Model, name: str) -> Sequence[object]:
-        return [record.get(name) for record in self.records]
+        return field_of(self.records, name)
 
     def first(self, model: Model, name: str) -> object:
         return self.records[0].get(name) if self.records and type(self.records[0]) is dict else None

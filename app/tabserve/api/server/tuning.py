@@ -13,7 +13,12 @@ from pathlib import Path
 def tune_process() -> None:
     """Call this before NumPy is imported, since BLAS reads its thread count then."""
     # A worker is one core's worth. BLAS would otherwise start a thread per core of the host.
-    for variable in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
+    for variable in (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "POLARS_MAX_THREADS",
+    ):
         os.environ.setdefault(variable, "1")
     # Arrow's own allocator reserves a gigabyte at once, which would count in `memory_limited`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

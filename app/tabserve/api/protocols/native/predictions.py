@@ -33,11 +33,18 @@ from tabserve.api.protocols.tables import is_table, wants_csv
 from tabserve.api.service import Job, Scored, Service
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Notice
+<<<<<<< ours
+=======
+from tabserve.inputs.schema import Label
+from tabserve.inputs.uniform import UniformRecords
+>>>>>>> theirs
 from tabserve.journal.ids import MAX_ID_LENGTH, id_texts
 from tabserve.runtime.model import Model
 
 FEATURES, INSTANCES = Location(("features",), single=True), Location(("instances",))
 RECORD, RECORDS = Location(single=True), Location()
+BATCH_KEYS = "instances", "model", "ids"
+LISTS = list, UniformRecords
 
 # A long reply is written a part at a time, since its objects take five times the room of its text.
 CELLS_PER_PART = 30_000
@@ -65,14 +72,14 @@ def decode_envelope(service: Service, call: Call) -> tuple[Job, Encode]:
         message = "Send a table to /models/<name>/predict, which names the model."
         raise invalid((), message, "csv_invalid")
     try:
-        envelope = _check_envelope(parse_json(call.body, service.settings))
+        envelope = _check_envelope(parse_json(call.body, service.settings, uniform=BATCH_KEYS))
     except ValidationError as error:
         raise from_pydantic(error, "body") from None
     name = call.name = envelope["model"]
     proba = call.route.path.endswith("_proba")
     if "features" in envelope and "instances" not in envelope:
         source, encode = Records([envelope["features"]], 1, FEATURES, call.query), _one
-    elif "features" not in envelope and isinstance(records := envelope.get("instances"), list):
+    elif "features" not in envelope and isinstance(records := envelope.get("instances"), LISTS):
         source, encode = Records(records, len(records), INSTANCES, call.query), _many
     else:
         raise invalid((), "Give either `features`, one record, or `instances`, a list.", "missing")
@@ -116,8 +123,8 @@ def _reasons_need_csv() -> InvalidInputError:
 
 
 def bare_records(service: Service, call: Call) -> Records:
-    content = parse_json(call.body, service.settings)
-    if isinstance(content, list):
+    content = parse_json(call.body, service.settings, uniform=())
+    if isinstance(content, LISTS):
         return Records(content, len(content), RECORDS, call.query)
     return Records([content], 1, RECORD, call.query)
 
