@@ -12,8 +12,8 @@ run: $(VENV)/.installed
 test: $(VENV)/.group-test
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --ignore tests/slow -m "not slow"
 
-# Also needs git, Chromium and Prometheus on PATH.
-test-slow: $(VENV)/.group-test $(VENV)/.group-slow .venv-clients/.installed
+# Also needs git, Chromium, Firefox and Prometheus on PATH.
+test-slow: $(VENV)/.group-test $(VENV)/.group-slow .venv-clients/.installed .venv-mlserver/.installed
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile -m slow
 
 lint: $(VENV)/.group-test $(VENV)/.group-lint
@@ -42,8 +42,8 @@ $(VENV)/.group-%: $(VENV)/.installed
 	$(INSTALL) --group $*
 	touch $@
 
-# Other servers' clients pin older libraries, so they get an environment of their own.
-.venv-clients/.installed: $(VENV)/.installed
-	$(PYTHON) -m venv .venv-clients
-	$(BIN)/python -m pip --python .venv-clients install --quiet --group clients
+# Other servers' clients pin older libraries, so they get environments of their own.
+.venv-clients/.installed .venv-mlserver/.installed: .venv-%/.installed: $(VENV)/.installed
+	$(PYTHON) -m venv .venv-$*
+	$(BIN)/python -m pip --python .venv-$* install --quiet --group $*
 	touch $@
