@@ -33,11 +33,7 @@ from tabserve.api.protocols.tables import is_table, wants_csv
 from tabserve.api.service import Job, Scored, Service
 from tabserve.errors import InvalidInputError, invalid
 from tabserve.inputs.rows import Notice
-<<<<<<< ours
-=======
-from tabserve.inputs.schema import Label
 from tabserve.inputs.uniform import UniformRecords
->>>>>>> theirs
 from tabserve.journal.ids import MAX_ID_LENGTH, id_texts
 from tabserve.runtime.model import Model
 
