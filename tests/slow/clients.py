@@ -27,6 +27,9 @@ def triton(url):
         )
         assert result.as_numpy("predict_proba").shape == (2, 3)
         found.append(result.as_numpy("predict").astype(str).tolist())
+    assert client.get_server_metadata()["name"] == "tabserve"
+    later = client.async_infer("iris", [matrix], model_version="1", request_id="r-1").get_result()
+    assert later.get_response()["id"] == "r-1"
     assert result.as_numpy("predict")[0].decode() == "setosa"
     top = client.infer(
         "iris", [matrix], outputs=[http.InferRequestedOutput("predict_proba", class_count=2)]
@@ -81,9 +84,11 @@ def kserve_default(url):
         client = InferenceRESTClient()
         assert await client.is_server_live(url)
         assert await client.is_model_ready(url, "iris")
-        return (await client.infer(url, {"instances": FLOWERS.tolist()}, model_name="iris"))[
-            "predictions"
-        ]
+        body = {"instances": FLOWERS.tolist()}
+        labels = (await client.infer(url, body, model_name="iris"))["predictions"]
+        explained = await client.explain(url, "iris", body)
+        assert [each["explained"] for each in explained["explanations"]] == labels
+        return labels
 
     return asyncio.run(ask())
 
@@ -98,6 +103,38 @@ def mlflow_client(url):
     frame = pd.DataFrame(FLOWERS, columns=NAMES)
     frame.loc[0, "sepal_width"] = np.nan
     return client.invoke(frame).get_predictions()[0].tolist()
+
+
+def mlserver_codecs(url):
+    """As MLServer's guides call a server: its codecs around a plain POST."""
+    from urllib.request import Request, urlopen
+
+    import pandas as pd
+    from mlserver.codecs import NumpyRequestCodec, PandasCodec
+    from mlserver.types import InferenceResponse
+
+    def infer(model, codec, rows):
+        body = codec.encode_request(rows).model_dump_json().encode()
+        with urlopen(Request(f"{url}/v2/models/{model}/infer", body)) as reply:
+            answer = codec.decode_response(InferenceResponse.model_validate_json(reply.read()))
+        return np.asarray(answer).astype(str).ravel().tolist()
+
+    customers = pd.DataFrame(
+        {
+            "age": [75, 19],
+            "spend": [np.nan, 400.0],
+            "visits": [1, 2],
+            "plan": ["Plus", "Basic"],
+            "region": ["north", "south"],
+            "member": [True, False],
+        }
+    )
+    return [
+        infer("iris", NumpyRequestCodec, FLOWERS),
+        infer("iris", PandasCodec, pd.DataFrame(FLOWERS, columns=NAMES)),
+        # The codec is older than pandas' own type for text.
+        infer("customers", PandasCodec, customers.astype({"plan": object, "region": object})),
+    ]
 
 
 def save_for_mlflow(folder):

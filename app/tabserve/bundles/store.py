@@ -137,9 +137,14 @@ def staged(model: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def next_version(model: Path) -> str:
+    """A number that was never current before."""
+    return str(max(map(int, [*versions(model), *history(model)]), default=0) + 1)
+
+
 def add_version(model: Path, staging: Path) -> str:
-    """Publish a staged bundle, in one rename, under a number that was never current before."""
-    version = str(max(map(int, [*versions(model), *history(model)]), default=0) + 1)
+    """Publish a staged bundle, in one rename."""
+    version = next_version(model)
     staging.rename(model / version)
     _sync(model)
     return version

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tabserve.bundles import store
 from tabserve.bundles.manifest import Manifest
+from tabserve.bundles.report import numbered
 from tabserve.errors import BundleError, NotFoundError, PickleError, TabserveError
 from tabserve.runtime.live import load_live
 from tabserve.runtime.model import load_model
@@ -71,7 +72,7 @@ def add_version(
         with store.locked(folder):
             if served is not None and not store.versions(folder):
                 store.adopt(folder, served)
-            with store.staged(folder, files) as staging:
+            with store.staged(folder, numbered(files, store.next_version(folder))) as staging:
                 load_model(staging, allow_pickle=True)
                 reasons = object_to()
                 if reasons and not store.history(folder):

@@ -25,11 +25,12 @@ from tabserve.api.protocols.exchange import (
     Served,
     from_pydantic,
 )
+from tabserve.api.protocols.native.analyses import explained_rows, explaining
 from tabserve.api.protocols.shapes import list_of, own, ref
 from tabserve.api.protocols.sources import RowsOrColumns, rows_or_columns
 from tabserve.api.protocols.v2 import ERRORS
 from tabserve.api.protocols.v2_metadata import model_ready
-from tabserve.api.service import Job, Scored, Service
+from tabserve.api.service import Job, Scored, Service, Source
 from tabserve.errors import invalid
 from tabserve.runtime.model import Model
 
@@ -47,6 +48,14 @@ _check_request = TypeAdapter(V1Request).validator.validate_python
 
 
 def decode(service: Service, call: Call) -> tuple[Job, Encode]:
+    return Job(call.name or "", _rows(service, call)), _encode
+
+
+def decode_explanation(service: Service, call: Call) -> tuple[Job, Encode]:
+    return explaining(call, _rows(service, call)), _encode_explanations
+
+
+def _rows(service: Service, call: Call) -> Source:
     try:
         request = _check_request(parse_json(call.body, service.settings, nan_is_null=True))
     except ValidationError as error:
@@ -54,7 +63,7 @@ def decode(service: Service, call: Call) -> tuple[Job, Encode]:
     if len(request) != 1:
         raise invalid((), "Give either `instances` or `inputs`.")
     [(key, data)] = request.items()
-    return Job(call.name or "", rows_or_columns(key, data, call.query)), _encode
+    return rows_or_columns(key, data, call.query)
 
 
 def _encode(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
@@ -64,6 +73,10 @@ def _encode(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
         content["ids"] = scored.ids
     headers = (*JSON_HEADERS, (b"tabserve-version", model.version.encode()))
     return 200, headers, orjson.dumps(content)
+
+
+def _encode_explanations(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
+    return 200, JSON_HEADERS, orjson.dumps({"explanations": explained_rows(call, job, scored)})
 
 
 def _own_shapes(model: Model) -> Json:
@@ -103,6 +116,7 @@ ROUTES = (
         shapes=(V1Request,),
         own_shapes=_own_shapes,
     ),
+    Scoring("/v1/models/{name}:explain", ERRORS, None, decode_explanation, is_traffic=False),
     _get("/v1/models", endpoint=model_names, summary="KServe v1: list the models"),
     _get(
         "/v1/models/{name}",

@@ -8,7 +8,7 @@ import numpy as np
 from tabserve.analysis.decisions import Labelled
 from tabserve.analysis.explain import background_rows
 from tabserve.analysis.importance import Importance, partial_dependence
-from tabserve.analysis.measures import classes_of_interest, ranked_counts
+from tabserve.analysis.measures import ranked_counts
 from tabserve.inputs.dates import format_date
 from tabserve.inputs.rows import Matrix
 from tabserve.inputs.schema import Feature
@@ -77,12 +77,8 @@ def curves(rows: Labelled, classes: list[int]) -> list[Plot]:
     ]
 
 
-def effects(
-    model: Model, importance: list[Importance], rows: Labelled, classes: list[int]
-) -> list[Plot | Bars]:
+def effects(model: Model, importance: list[Importance], classes: list[int]) -> list[Plot | Bars]:
     """How the probabilities move with each of the main features."""
-    if len(model.labels) == 2:
-        classes = classes_of_interest(rows.actual, 2)
     main = [model.schema.names.index(each.feature) for each in importance if each.rise > 0]
     drawable = [at for at in main if model.schema.features[at].kind != "text"]
     return [_effect(model, at, classes) for at in drawable[:MAX_EFFECTS]]

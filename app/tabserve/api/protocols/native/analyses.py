@@ -30,7 +30,7 @@ from tabserve.api.protocols.native.reasons import check_count, explained_labels,
 from tabserve.api.protocols.shapes import list_of, own, record_schema, ref
 from tabserve.api.protocols.sources import Records, TableBody
 from tabserve.api.protocols.tables import is_table
-from tabserve.api.service import Job, Scored, Service
+from tabserve.api.service import Job, Scored, Service, Source
 from tabserve.batch.scoring import table_labels
 from tabserve.bundles.manifest import Evaluation
 from tabserve.errors import InvalidInputError, invalid
@@ -45,12 +45,22 @@ def decode_explanation(service: Service, call: Call) -> tuple[Job, Encode]:
     source = TableBody(call, service.settings) if is_table(call) else bare_records(service, call)
     if isinstance(source, Records):
         check_count(source.count, MAX_EXPLAINED_ROWS)
+    return explaining(call, source), _explanation
+
+
+def explaining(call: Call, source: Source) -> Job:
     extra_rows = rows_scored_for(source.count, MAX_EXPLAINED_ROWS)
-    job = Job(call.name or "", source, with_probabilities=True, extra_rows=extra_rows)
-    return job, _explanation
+    return Job(call.name or "", source, with_probabilities=True, extra_rows=extra_rows)
 
 
 def _explanation(service: Service, call: Call, job: Job, scored: Scored) -> Reply:
+    rows = explained_rows(call, job, scored)
+    is_one = isinstance(job.source, Records) and job.source.location is RECORD
+    content = heading(job, scored.model) | (rows[0] if is_one else {"predictions": rows})
+    return 200, JSON_HEADERS, orjson.dumps(content)
+
+
+def explained_rows(call: Call, job: Job, scored: Scored) -> list[Json]:
     model, labels = scored.model, explained_labels(call, scored)
     check_count(len(labels), MAX_EXPLAINED_ROWS)
     found, rows = explain(model, scored.rows, labels), predictions(call, job, scored)
@@ -62,9 +72,7 @@ def _explanation(service: Service, call: Call, job: Job, scored: Scored) -> Repl
         row["exact"] = found.exact
         if scored.rows.texts:
             row["words"] = words_that_counted(model, scored.rows.take(np.array([at])), labels[at])
-    is_one = isinstance(job.source, Records) and job.source.location is RECORD
-    content = heading(job, model) | (rows[0] if is_one else {"predictions": rows})
-    return 200, JSON_HEADERS, orjson.dumps(content)
+    return rows
 
 
 def decode_evaluation(service: Service, call: Call) -> tuple[Job, Encode]:

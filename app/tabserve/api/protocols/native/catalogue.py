@@ -11,6 +11,7 @@ from tabserve.api.protocols.exchange import Get, Served, json_response
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.bundles import store
 from tabserve.bundles.manifest import REPORT, DecisionRule, Evaluation, Provenance, read_file
+from tabserve.bundles.report import with_version
 from tabserve.errors import NotFoundError
 from tabserve.inputs.schema import Label, Schema, Value
 from tabserve.runtime.model import Model
@@ -108,10 +109,7 @@ def report(registry: Served, name: str, version: Version = None) -> Response:
     found = registry.get(name, version)
     if REPORT not in found.manifest.checksums:
         raise NotFoundError(f"Version {found.version} of {name!r} has no report.")
-    page = read_file(found.path, found.manifest, REPORT)
-    # A report is written before its version has a number. Those of every format open alike.
-    opening = f">Model report, version {found.version}</p>"
-    page = page.replace(b">Model report</p>", opening.encode(), 1)
+    page = with_version(read_file(found.path, found.manifest, REPORT), found.version)
     return HTMLResponse(page, headers={"content-security-policy": REPORT_POLICY})
 
 
