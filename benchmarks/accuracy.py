@@ -9,7 +9,6 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold
@@ -47,6 +46,8 @@ class Result:
     peer_cpu_seconds: float
     microseconds: float
     megabytes: float
+    shuffled_ratio: float
+    """With `--no-group --no-time`, which says that new rows are a random sample, as here."""
 
 
 HEADER = [
@@ -61,6 +62,7 @@ HEADER = [
     "AutoGluon's",
     "One row, µs",
     "Bundle, MB",
+    "Ratio, told that the split is random",
 ]
 
 
@@ -104,23 +106,30 @@ def loss_on(actual: pd.Series, probabilities: pd.DataFrame) -> float:
     return float(log_loss(actual.astype(str).str.lower(), ordered, labels=ordered.columns))
 
 
-def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> Result:
-    folder = write_split(name, frame, target)
-    peer_answers, peer_spent = autogluon(folder, target, budget)
-    shutil.rmtree(folder / "train", ignore_errors=True)
+def tested(folder: Path, target: str, name: str, options: Sequence[object]) -> tuple[float, float]:
+    """The test log-loss of a model that is trained afresh, and the CPU time of training it."""
+    shutil.rmtree(folder / name, ignore_errors=True)
     command = [*TABSERVE, "train", folder / "train.csv", "--target", target, "--models", folder]
-    if budget:
-        command += ["--budget", budget]
-    spent = cpu_seconds(command)
+    spent = cpu_seconds([*command, "--name", name, *options])
     test = pd.read_csv(folder / "test.csv")
-    inputs = test.drop(columns=target)
-    loss = loss_on(test[target], tabserve.load(folder / "train").predict_proba(inputs))
+    probabilities = tabserve.load(folder / name).predict_proba(test.drop(columns=target))
+    return loss_on(test[target], probabilities), spent
+
+
+def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> Result:
+    folder, options = write_split(name, frame, target), ["--budget", budget] if budget else []
+    peer_answers, peer_spent = autogluon(folder, target, budget)
+    loss, spent = tested(folder, target, "train", options)
+    test = pd.read_csv(folder / "test.csv")
     peer_loss = loss_on(test[target], peer_answers)
     bundle = folder / "train" / "1"
     model = load_model(bundle)
     evaluation = model.manifest.evaluation
     low, high = evaluation.log_loss_interval
-    row = from_frame(model.validator, inputs.head(1))
+    row = from_frame(model.validator, test.drop(columns=target).head(1))
+    shuffled_loss = loss
+    if model.manifest.provenance.group or model.manifest.provenance.time:
+        shuffled_loss = tested(folder, target, "told", [*options, "--no-group", "--no-time"])[0]
     return Result(
         table=name,
         rows=len(frame),
@@ -133,6 +142,7 @@ def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> 
         peer_cpu_seconds=peer_spent,
         microseconds=best_seconds(lambda: model.score(row)) * 1e6,
         megabytes=sum(file.stat().st_size for file in bundle.rglob("*")) / 1e6,
+        shuffled_ratio=shuffled_loss / peer_loss,
     )
 
 
@@ -167,16 +177,22 @@ def _report(title: str, tables: Tables, budget: int | None) -> None:
     print_table("In all", ["Measure", "Result"], summary(results))
 
 
+def _of_ratios(title: str, ratios: Sequence[float]) -> list[tuple[str, object]]:
+    wins, losses = sum(each < 1 - TIE for each in ratios), sum(each > 1 + TIE for each in ratios)
+    return [
+        (f"{title}: log-loss ratio, geometric mean", geometric_mean(ratios)),
+        ("The median", median(ratios)),
+        ("The worst", max(ratios)),
+        ("Wins, ties within 1%, losses", f"{wins}, {len(ratios) - wins - losses}, {losses}"),
+    ]
+
+
 def summary(results: Sequence[Result]) -> list[tuple[str, object]]:
-    ratios = np.array([each.ratio for each in results])
-    wins, losses = int((ratios < 1 - TIE).sum()), int((ratios > 1 + TIE).sum())
     spent = sum(each.cpu_seconds for each in results)
     times = [each.microseconds for each in results]
     return [
-        ("Log-loss ratio, geometric mean", geometric_mean(ratios)),
-        ("Log-loss ratio, median", median(ratios)),
-        ("Log-loss ratio, worst", max(ratios)),
-        ("Wins, ties within 1%, losses", f"{wins}, {len(ratios) - wins - losses}, {losses}"),
+        *_of_ratios("By default", [each.ratio for each in results]),
+        *_of_ratios("Told that the split is random", [each.shuffled_ratio for each in results]),
         ("CPU time ratio, in total", spent / sum(each.peer_cpu_seconds for each in results)),
         ("Intervals that hold the test's log-loss", sum(each.interval_holds for each in results)),
         ("One row, µs, median", median(times)),

@@ -19,6 +19,10 @@ class Chain(Step):
             width = step.check(width)
         return width
 
+    @property
+    def is_lean(self) -> bool:
+        return all(step.is_lean for step in self.steps)
+
     def run(self, x: Matrix) -> Matrix:
         for step in self.steps:
             x = step.run(x)

@@ -12,15 +12,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(
-    *, nogil: bool = True, reorder_sums: bool = False, inline: bool = False
+    *, nogil: bool = True, reorder_sums: bool = False, inline: bool = False, allocates: bool = True
 ) -> Callable[[F], F]:
     """Compile a loop on first use, and keep the machine code if a cache folder is writable.
 
-    Keep NumPy's reductions and searches out of a kernel: loading them imports SciPy.
+    Keep NumPy's reductions and searches out of a kernel: loading them imports SciPy. One that
+    `allocates` no array is spared counting its references, which is slow in a short call.
     """
 
     def decorate(function: F) -> F:
-        options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
+        options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy", "_nrt": allocates}
         if inline:
             options["inline"] = "always"
         if reorder_sums:

@@ -66,6 +66,10 @@ class _Link(Step):
         self.require(width, "no inputs")
         return max(width, 2)
 
+    @property
+    def is_lean(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, eq=False)
 class Softmax(_Link):

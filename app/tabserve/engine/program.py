@@ -16,6 +16,7 @@ from tabserve.inputs.schema import Schema
 BLOCK = 1024
 # Trees on text can have thousands of columns.
 WIDE, WIDE_BLOCK = 1000, 128
+LEAN_BLOCK = 16384
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,14 @@ class Program:
     def _added(self) -> int:
         return sum(step.width for step in self.texts)
 
+    @cached_property
+    def _block_rows(self) -> int:
+        if self._added > WIDE:
+            return WIDE_BLOCK
+        steps = self.probabilities, self.scores, self.shared, self.domain
+        is_lean = all(step is None or step.is_lean for step in steps)
+        return LEAN_BLOCK if is_lean and not (self.words or self.texts) else BLOCK
+
     def inputs(self, rows: Rows) -> Matrix:
         x = rows.values
         if self.words:
@@ -84,7 +93,7 @@ class Program:
 
     def run(self, rows: Rows) -> tuple[Matrix, Matrix]:
         """Each row's probabilities, and the scores whose largest is its label."""
-        size = BLOCK if self._added <= WIDE else WIDE_BLOCK
+        size = self._block_rows
         if len(rows.values) <= size:
             return self._run_block(rows)
         blocks = []

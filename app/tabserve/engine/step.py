@@ -26,6 +26,11 @@ class Step(ABC):
     @abstractmethod
     def run(self, x: Matrix) -> Matrix: ...
 
+    @property
+    def is_lean(self) -> bool:
+        """Whether all that it holds for a row is a few numbers, however large the model is."""
+        return False
+
     def require(self, condition: object, what: str) -> None:
         if not condition:
             raise BundleError(f"its {type(self).__name__} step has {what}")

@@ -76,6 +76,10 @@ class Trees(Step):
         )
         return len(self.bias)
 
+    @property
+    def is_lean(self) -> bool:
+        return True
+
     def run(self, x: Matrix) -> Matrix:
         blocks, least_rows = self._blocks
         if blocks is not None and len(x) >= least_rows:
@@ -187,6 +191,10 @@ class SymmetricTrees(Step):
             "an index out of range",
         )
         return len(self.bias)
+
+    @property
+    def is_lean(self) -> bool:
+        return True
 
     def run(self, x: Matrix) -> Matrix:
         blocks = self._blocks

@@ -25,7 +25,7 @@ def bit_table(rows: int) -> BitTable:
     return words[skipped : skipped + rows * WORDS].reshape(rows, WORDS)
 
 
-@kernel()
+@kernel(allocates=False)
 def transpose(table: BitTable, first: int) -> None:
     """Turn eight rows of a table from a byte for each row of the block into eight `Bits`, one for
     each binary digit, or back. Bit b of byte j in row r swaps with bit r of byte j in row b."""

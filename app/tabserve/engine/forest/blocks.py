@@ -70,7 +70,7 @@ def _grouped(trees: Indices, empty_leaf: int) -> Indices:
     return every[np.argsort(every[:, 3], kind="stable")]
 
 
-@kernel()
+@kernel(allocates=False)
 def _add_trees(
     out: Matrix,
     trees: Indices,
@@ -126,7 +126,7 @@ def _digit_row(tree: int, digit: int) -> int:
     return 8 * tree + (digit if digit < 8 else digit - 8 + 8 * GROUP)
 
 
-@kernel()
+@kernel(allocates=False)
 def _find_digits(
     splits: Splits,
     start: np.uint64,

@@ -113,7 +113,7 @@ def _distinct(*keys: NDArray[Any]) -> tuple[Indices, NDArray[np.int32]]:
     return order[is_new], numbers
 
 
-@kernel()
+@kernel(allocates=False)
 def _test_categories(
     x: Matrix,
     coded: Indices,

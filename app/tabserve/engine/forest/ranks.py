@@ -44,7 +44,7 @@ def at_most(thresholds: Matrix, dtype: type) -> Inputs:
         return np.where(rounded > thresholds, np.nextafter(rounded, dtype(-np.inf)), rounded)
 
 
-@kernel()
+@kernel(allocates=False)
 def compare_numbers(
     x: Matrix,
     rows: int,
@@ -73,8 +73,8 @@ def compare_numbers(
         pivot, pivots = start + stride - 1, count >> steps
         for row in range(0, rows, COUNTED):
             # Each column of a tile fetches its share of the next tile.
-            for ahead in range(source - copied, COUNTED, TILE):
-                prefetch(x, (row + ahead) * width + copied + 2 * TILE - 1)
+            for ahead in range(0, COUNTED, TILE):
+                prefetch(x, (row + ahead + source - copied) * width + copied + 2 * TILE - 1)
             count_below(digit_bytes, row, inputs, first + row, thresholds, pivot, stride, pivots)
         if steps:
             _search(inputs, first, rows, thresholds, start, steps, ranks, digit_bytes)
@@ -89,7 +89,7 @@ def compare_numbers(
             store(met, place + at, load(met, place + at) | meeting)
 
 
-@kernel()
+@kernel(allocates=False)
 def _copy_columns(x: Matrix, rows: int, width: int, source: int, inputs: Inputs) -> None:
     """A tile may run on into the next row, but not past the last one."""
     done = 0
@@ -101,7 +101,7 @@ def _copy_columns(x: Matrix, rows: int, width: int, source: int, inputs: Inputs)
             inputs[column * HEIGHT + row] = x[row * width + source + column]
 
 
-@kernel()
+@kernel(allocates=False)
 def _search(
     inputs: Inputs,
     first: int,
@@ -127,7 +127,7 @@ def _search(
         digit_bytes[row] = ranks[row] & 255
 
 
-@kernel()
+@kernel(allocates=False)
 def _reach(digits: BitTable, count: int, met: BitTable, zero: int) -> None:
     """From the digits of each row's rank, find the rows that reach each rank up to `count`. They go
     to `met`, from its row `zero` on."""

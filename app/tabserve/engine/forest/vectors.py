@@ -158,9 +158,10 @@ def _count_below(
         limit = builder.load(builder.gep(limits, [builder.mul(loop.index, step)]))
         above = builder.fcmp_ordered(">", found, _spread(builder, limit, COUNTED))
         builder.store(builder.sub(builder.load(counters), builder.sext(above, wide)), counters)
-    # No count is over the cap. But without one, LLVM would narrow each comparison to bytes.
-    result, cap = builder.load(counters), wide([255] * COUNTED)
-    result = builder.select(builder.icmp_signed("<", result, cap), result, cap)
+    # Every count is in this range. But without it, LLVM would narrow each comparison to bytes.
+    result, least, most = builder.load(counters), wide([0] * COUNTED), wide([255] * COUNTED)
+    result = builder.select(builder.icmp_signed(">", result, least), result, least)
+    result = builder.select(builder.icmp_signed("<", result, most), result, most)
     _store(builder, counts, builder.trunc(result, ir.VectorType(counts.type.pointee, COUNTED)))
 
 

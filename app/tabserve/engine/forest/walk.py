@@ -71,7 +71,7 @@ def walk(
             out[row, output] /= divisor
 
 
-@kernel()
+@kernel(allocates=False)
 def _child(
     nodes: Nodes,
     at: np.uint32,
@@ -91,7 +91,7 @@ def _child(
     return node["child"] + goes_right
 
 
-@kernel()
+@kernel(allocates=False)
 def _walk_row(
     inputs: Inputs,
     at: Unsigned,
@@ -125,7 +125,7 @@ def _walk_row(
             out[row, output + column] = total
 
 
-@kernel()
+@kernel(allocates=False)
 def _walk_rows(
     inputs: Inputs,
     width: int,
