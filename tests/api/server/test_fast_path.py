@@ -122,6 +122,24 @@ def test_requests_that_arrive_together_get_the_replies_that_they_get_alone(worke
     assert worker.traffic.totals().labels["iris", "1"] == counted + counted
 
 
+def test_a_connection_waits_for_company_only_after_another_has_sent(worker):
+    async def run():
+        config, state = uvicorn.Config(worker, ws="none", log_config=None), ServerState()
+        first, second = (Connection(config, state, {"gate": worker.gate}) for _ in range(2))
+        answered_at_once = []
+        for link in first, second:
+            link.connection_made(Wire())
+        for link in first, first, first, second, first:
+            link.transport.sent = b""
+            link.data_received(post(BODY, extra=EXTRA))
+            answered_at_once.append(b"setosa" in link.transport.sent)
+            await asyncio.sleep(0)
+            assert link.transport.sent.count(b"setosa") == 1
+        return answered_at_once
+
+    assert asyncio.run(run()) == [False, True, True, False, False]
+
+
 def test_uvicorns_own_limits_hold(worker):
     request = [post(BODY, extra=EXTRA)]
     replies, _ = converse(worker, [request] * 3, limit_concurrency=2)

@@ -51,8 +51,8 @@ class Connection(BoundedConnection):
         if self._held is None:
             super().on_message_complete()
         else:
-            self.gate.start_soon(self._held, self._reply)
-            self._held, self._is_with_gate = None, True
+            work, self._held, self._is_with_gate = self._held, None, True
+            self.gate.start_soon(work, id(self), self._reply)
 
     def tick(self) -> None:
         if perf_counter_ns() - self._started > HOLD_NS:

@@ -80,6 +80,7 @@ class Gate:
         self.app, self.placement, self.recorder = app, placement, recorder
         self.uploads = Uploads(settings)
         self._arrived: dict[Work, Callable[[Work, Answer | None], None]] = {}
+        self._last_sender = 0
         self._key = None
         if settings.api_key is not None:
             self._key = settings.api_key.get_secret_value().strip().encode()
@@ -103,8 +104,19 @@ class Gate:
         call = Call(route, name, version or query.version, query, headers, b"")
         return Work(self.placement.service, call)
 
-    def start_soon(self, work: Work, then: Callable[[Work, Answer | None], None]) -> None:
-        """Start the work with all the other work that arrives in this turn of the event loop."""
+    def start_soon(
+        self, work: Work, sender: int, then: Callable[[Work, Answer | None], None]
+    ) -> None:
+        """Start the work with all the other work that arrives in this turn of the event loop.
+
+        A connection that also sent the last request seems to be the only busy one, so its work
+        does not wait for company.
+        """
+        is_alone = sender == self._last_sender and not self._arrived
+        self._last_sender = sender
+        if is_alone:
+            then(work, self.placement.start_alone(work))
+            return
         if not self._arrived:
             asyncio.get_running_loop().call_soon(self.start_now)
         self._arrived[work] = then
@@ -143,7 +155,7 @@ class Gate:
                         await self._pass_on(scope, receive, send, target.route, headers, started)
                         return
                     work.call.body = await self.uploads.read(receive, headers, claim)
-                    [(_, answer)] = self.placement.start([work])
+                    answer = self.placement.start_alone(work)
             except TabserveError as error:
                 answer = Answer(_refusal(target.route, headers, error))
             if answer is None:

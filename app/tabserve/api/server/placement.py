@@ -68,8 +68,7 @@ class Placement:
         alike: dict[Hashable, list[Work]] = {}
         for work in works:
             call = work.call
-            is_small = len(call.body) <= self.loop_bytes and b"content-encoding" not in call.headers
-            if not is_small or isinstance(call.route, Action) or is_binary_table(call):
+            if not self._starts_on_loop(call):
                 yield work, None
                 continue
             try:
@@ -89,6 +88,20 @@ class Placement:
                 answers = answer_together(group)
             yield from zip(group, answers or map(self._on_loop, group), strict=True)
 
+    def start_alone(self, work: Work) -> Answer | None:
+        """`start`, for work that has nothing to be scored with."""
+        if not self._starts_on_loop(work.call):
+            return None
+        try:
+            work.decode()
+        except Exception as error:
+            return work.refusal(error)
+        return self._on_loop(work)
+
+    def _starts_on_loop(self, call: Call) -> bool:
+        is_small = len(call.body) <= self.loop_bytes and b"content-encoding" not in call.headers
+        return is_small and not isinstance(call.route, Action) and not is_binary_table(call)
+
     def _on_loop(self, work: Work) -> Answer | None:
         return work.finish() if self._fits_loop(work) else None
 
@@ -96,6 +109,8 @@ class Placement:
         job, model = work.job, work.model
         if job is None or model is None or model.manifest.engine == "joblib":
             return False
+        if job.source.count == 1 and not job.extra_rows:  # The commonest case needs no estimate.
+            return model.seconds_per_row <= LOOP_SECONDS
         if self.journal and job.source.count > 1 and self.journal.is_behind:
             return False
         seconds, size = self.service.cost(job, model)

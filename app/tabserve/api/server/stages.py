@@ -139,13 +139,17 @@ def _answers(
     is_journalled = is_traffic and service.has_journal
     shown, stored = service.ids(job, model, count, is_journalled) or (None, None)
     scored = Scored(model, rows, scores, shown)
-    replies = [
-        work.encode(service, work.call, work.job or job, own)
-        for work, own in zip(works, scored.each() if len(works) > 1 else [scored], strict=True)
-    ]
+    if len(works) == 1:
+        answers = [Answer(works[0].encode(service, works[0].call, job, scored))]
+    else:
+        answers = [
+            Answer(work.encode(service, work.call, work.job or job, own))
+            for work, own in zip(works, scored.each(), strict=True)
+        ]
     if not is_traffic:
-        return list(map(Answer, replies))
-    answers = [Answer(reply, model.name, model.version) for reply in replies]
+        return answers
+    for answer in answers:
+        answer.model, answer.version = model.name, model.version
     answers[0].tally = tally(model, rows, scores)
     trial = service.models.trials.get(model.name)
     is_shadowed = trial and trial.share is None and works[0].call.version is None
