@@ -18,17 +18,18 @@ export function drawMonitoring({ models, model, metrics, offline }) {
 
 let drawnVersions;
 
-function drawVersions({ name, version, versions, trial }, metrics) {
+function drawVersions({ name, version, versions, trial, accuracy }, metrics) {
   const shares = new Map([[version, percent(1 - (trial?.share ?? 0))]]);
   if (trial) shares.set(trial.version, trial.share === null ? "In shadow" : percent(trial.share));
   const shown = versions.toReversed().filter((each, at) => at < SHOWN_VERSIONS || shares.has(each));
   const rows = shown.map((number) => {
     const live = metrics?.live[number] ?? metrics?.shadow[number]?.live;
+    const promised = number === version ? accuracy : live?.promised?.accuracy;
     return [
       number,
       shares.get(number) ?? "None",
       live ? `${percent(live.accuracy)} of ${count(live.rows)}` : NOTHING,
-      live?.promised ? percent(live.promised.accuracy) : NOTHING,
+      promised ? percent(promised) : NOTHING,
     ];
   });
   setText("older", shown.length < versions.length ? `Older versions: ${versions.length - shown.length} more.` : "");
