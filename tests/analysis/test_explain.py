@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import shap
+from sklearn.linear_model import LogisticRegression
 
 import tabserve
 from tabserve.analysis import explain
-from tabserve.analysis.additive import as_additive
 from tabserve.analysis.importance import loss_rises
 from tabserve.inputs.frames import from_frame
 from tabserve.inputs.rows import Rows
@@ -143,19 +143,43 @@ def test_noise_has_no_importance_even_for_a_model_that_memorises_it(tmp_path):
     assert seen[0].mean() > noise["margin"]
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_a_linear_models_formula_is_close_to_shaps_exact_values(tmp_path, classes):
+@pytest.mark.parametrize("opposed", [0, 5, 40])
+def test_a_linear_models_formula_gives_shaps_exact_values(opposed):
+    """Twin columns with large weights of opposite signs are the hard case."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(600, 9)).round(2), columns=[*"abcdefghi"])
-    margins = frame.to_numpy() @ rng.normal(size=(9, classes)) + rng.gumbel(size=(600, classes))
-    model = model_for(frame.assign(y=margins.argmax(axis=1)), tmp_path, estimator="logistic")
-    rows, background = from_frame(model.validator, frame[:4]), model.sections.background
+    frame = pd.DataFrame(rng.normal(size=(300, 9)), columns=[*"abcdefghi"])
+    frame["b"] = frame.a + rng.normal(size=300) / 40
+    fitted = LogisticRegression().fit(frame, frame.sum(axis=1) + rng.logistic(size=300) > 0)
+    fitted.coef_[0, :2] += opposed, -opposed
+    model = tabserve.import_model(fitted, frame)._model
+    rows, background = from_frame(model.validator, frame[:3]), model.sections.background
     masker = shap.maskers.Independent(background, max_samples=len(background))
     expected = shap.explainers.Exact(probability_of(model, 1), masker)(rows.values, silent=True)
-    assert as_additive(model.engine)
-    found = explain.explain(model, rows, SECOND.repeat(4)).contributions
-    np.testing.assert_allclose(found, expected.values, atol=0.01 * classes)
-    assert np.std(found - expected.values) < 0.01
+    found = explain.explain(model, rows, SECOND.repeat(3))
+    np.testing.assert_allclose(found.contributions, expected.values, atol=1e-3)
+    far_out = from_frame(model.validator, frame[:1].assign(c=1e12))
+    found = explain.explain(model, far_out, SECOND)
+    assert found.contributions[0, 2] == pytest.approx(1 - found.base[0], abs=0.25)
+    assert found.base + found.contributions.sum() == pytest.approx(1)
+
+
+def test_the_background_follows_the_weights(tmp_path):
+    frame = applicants(500)[["n0", "n1", "c0", "y"]]
+    frame.insert(0, "w", np.where(frame.n0 > 0, 1, 8))
+    model = model_for(frame, tmp_path, estimator="logistic", weight="w", folds=2)
+    rows = from_frame(model.validator, frame[["n0", "n1", "c0"]])
+    expected = np.average(model.score(rows).probabilities[:, 1], weights=frame.w)
+    base = explain.explain(model, rows.take(SECOND), SECOND).base
+    assert base == pytest.approx(expected, abs=0.02)
+
+
+def test_a_name_that_many_rows_share_stays_whole_in_the_background(tmp_path):
+    frame = applicants(300)[["n0", "y"]]
+    frame.insert(0, "land", np.resize(["United-States", "New Zealand", "South Africa"], 300))
+    model = model_for(
+        frame, tmp_path, estimator="logistic", columns={"land": {"kind": "text"}}, folds=2
+    )
+    assert set(model.manifest.background_texts["land"]) == set(frame.land)
 
 
 def test_a_wide_models_leading_reasons_are_shaps_and_all_add_up(tmp_path):

@@ -257,7 +257,8 @@ def test_phone_numbers_are_found_among_blanks_and_look_alikes(tmp_path):
     assert dataset(frame, tmp_path)[0].schema.names == ("a", "b", "c")
 
 
-def test_totals_at_the_top_and_subtotals_are_left_out(tmp_path):
+@pytest.mark.parametrize("title", ["Subtotal", "North Total", "Summe Nord"])
+def test_totals_at_the_top_and_subtotals_are_left_out(tmp_path, title):
     frame = customers(80)[["id", "age", "visits"]].assign(churn=np.arange(80) % 3 % 2)
 
     def total(rows, title):
@@ -267,13 +268,19 @@ def test_totals_at_the_top_and_subtotals_are_left_out(tmp_path):
     parts = (
         total(frame, "Total"),
         first,
-        total(first, "Subtotal"),
+        total(first, title),
         second,
-        total(second, "Subtotal"),
+        total(second, title),
     )
     found, said = dataset(pd.concat(parts), tmp_path)
     assert (found.labels, len(found.actual)) == ((0, 1), 80)
     assert "lines 2, 33" in said
+
+
+def test_a_last_row_for_someone_called_max_is_no_total(tmp_path):
+    frame = customers(80)[["id", "plan", "age", "outcome"]]
+    frame.loc[79, "id"] = "Max"
+    assert len(dataset(frame, tmp_path)[0].actual) == 80
 
 
 def test_a_category_that_is_called_total_is_no_total(tmp_path):
@@ -282,7 +289,7 @@ def test_a_category_that_is_called_total_is_no_total(tmp_path):
     assert len(dataset(frame, tmp_path)[0].actual) == 80
 
 
-@pytest.mark.parametrize(("digits", "cuts"), [(0, [50]), (3, [60]), (1, [40, 60])])
+@pytest.mark.parametrize(("digits", "cuts"), [(0, [50]), (3, [60]), (1, [40, 60]), (3, [50, 85])])
 def test_a_target_that_was_cut_from_a_number_stops_training(tmp_path, digits, cuts):
     scores = np.random.default_rng(0).normal(50, 15, 400).round(digits)
     frame = traps.honest(0, 400).assign(y=np.searchsorted(cuts, scores))

@@ -62,6 +62,7 @@ def train(recipe: Recipe, run: Run, table: RawTable | None = None) -> Draft:
         original=original,
         program=program,
         rows=dataset.rows,
+        weights=dataset.weights,
         held_out=selection.held_out if test is None else _tested(program, whole, test),
         is_cross_validated=True,
         sample=WholeTable(whole.table, whole.rows, whole.actual),

@@ -1,26 +1,34 @@
-"""Explanations of a linear model, whose margins are sums of a term for each feature.
+"""Explanations of a linear model of two classes, whose margin is a sum of a term for each feature.
 
 A Shapley value is a feature's mean gain when each other feature has joined with a chance t,
-averaged over t from 0 to 1 (Owen, 1972). The others' sum is then nearly normal, so two points on
-each axis take the place of sampling.
+averaged over t from 0 to 1 (Owen, 1972). The link is written as a sum of waves, and the mean of a
+wave over all coalitions is a product with one factor for each feature. So nothing is sampled.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tabserve.analysis.mixing import Mixer
 from tabserve.engine.algebra import Linear
 from tabserve.engine.compose import Chain
 from tabserve.engine.encode import Encode
+from tabserve.engine.kernels import kernel
 from tabserve.engine.links import Apply, Normalise, Softmax
 from tabserve.engine.program import Program
 from tabserve.engine.step import Step
 from tabserve.inputs.rows import Indices, Matrix
 
-# Gauss's two points between 0 and 1.
-CHANCES = 0.5 + np.array([-0.5, 0.5])[:, None, None, None] / np.sqrt(3)
-NUDGE = 1e-3
+# Gauss's points between 0 and 1, and their weights. Eight are exact for 16 features.
+_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+CHANCES = np.column_stack([(_POINTS + 1) / 2, _WEIGHTS / 2])
+# The link is read at so many points, from a little below the least margin to above the greatest.
+POINTS, ROOM = 2048, 10
+# Weaker waves are left out. A row that needs more of them is too far out for the formula.
+WEAKEST, MOST_WAVES = 1e-5, 512
+NEGLIGIBLE = 1e-10
+
+Complex = NDArray[np.complex128]
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,8 @@ class Additive:
     linear: Linear
     link: Step
 
-    def shares(self, mixer: Mixer, features: int, labels: Indices) -> Matrix:
-        terms = self._terms(mixer.inputs, mixer.owners, features)
-        backgrounds, rows = terms[: mixer.offset], terms[mixer.offset :]
-        pairs = zip(rows, labels, strict=True)
-        return np.array([self._of_row(own, backgrounds, label) for own, label in pairs])
-
-    def _terms(self, inputs: Matrix, owners: Indices, features: int) -> Matrix:
-        """By row, feature and margin. Constant columns go to the first feature, and cancel out."""
+    def terms(self, inputs: Matrix, owners: Indices, features: int) -> Matrix:
+        """By row and feature. Constant columns go to the first feature, and cancel out."""
         if (encode := self.encode) is not None:
             sources = np.zeros(len(encode.defaults), np.int64)
             sources[encode.scaled[:, 1]] = encode.scaled[:, 0]
@@ -44,37 +46,59 @@ class Additive:
                 entries = slice(encode.state_starts[first], encode.state_starts[end])
                 sources[encode.entry_columns[entries]] = source
             inputs, owners = encode.run(inputs), owners[sources]
-        terms = np.zeros((len(inputs), features, len(self.linear.bias)))
+        terms = np.zeros((len(inputs), features))
         for feature in np.unique(owners):
             own = owners == feature
-            terms[:, feature] = inputs[:, own] @ self.linear.weights[:, own].T
+            terms[:, feature] = inputs[:, own] @ self.linear.weights[0, own]
         return terms
 
-    def _of_row(self, own: Matrix, backgrounds: Matrix, label: int) -> Matrix:
+    def shares(self, own: Matrix, backgrounds: Matrix, label: int) -> Matrix | None:
+        """From the terms of a row and of the background. None if the margin is too far out."""
+
         def probability(margins: Matrix) -> Matrix:
-            flat = margins.reshape(-1, margins.shape[-1])
-            return self.link.run(flat)[:, label].reshape(*margins.shape[:-1], 1)
+            return self.link.run(margins.reshape(-1, 1))[:, label]
 
-        starts = backgrounds.sum(axis=1, keepdims=True) + self.linear.bias
-        changes = own - backgrounds
-        totals = changes.sum(axis=1, keepdims=True)
-        # Of all the ways in which the others' sum varies, one moves the label's probability.
-        middles = starts + totals / 2
-        slopes = probability(middles + NUDGE * np.eye(own.shape[1])) - probability(middles)
-        effects = changes @ np.where(slopes.any(axis=1, keepdims=True), slopes, 1)
-        variances, covariances = _of_others(effects**2), _of_others(effects * changes)
-        deviations = covariances / np.sqrt(np.where(variances > 0, variances, np.inf))
-        means = starts + CHANCES * (totals - changes)
-        spreads = np.sqrt(CHANCES * (1 - CHANCES)) * deviations
-        without = np.stack([means - spreads, means + spreads])
-        gains = (probability(without + changes) - probability(without)).mean(axis=(0, 1, 2, 4))
-        whole = float(np.mean(probability(starts + totals) - probability(starts)))
-        return spread(gains, whole, np.abs(gains))
+        starts, changes = backgrounds.sum(axis=1) + self.linear.bias, own - backgrounds
+        low = np.min(starts + np.minimum(changes, 0).sum(axis=1)) - ROOM
+        span = np.max(starts + np.maximum(changes, 0).sum(axis=1)) + ROOM - low
+        shares = np.arange(POINTS + 1) / POINTS
+        curve = probability(low + span * shares)
+        # Less a straight line, the curve ends as it starts, and so is a sum of waves.
+        rise = curve[-1] - curve[0]
+        waves = np.fft.rfft((curve - rise * shares)[:-1])[1:] * (2 / POINTS)
+        count = int(np.flatnonzero(~(np.abs(waves) < WEAKEST)).max(initial=-1)) + 1
+        if count > MOST_WAVES:
+            return None
+        gains = rise / span * changes.mean(axis=0)
+        turn = 2j * np.pi / span
+        _add_waves(waves[:count], np.exp(turn * (starts - low)), np.exp(turn * changes), gains)
+        whole = np.mean(probability(starts + changes.sum(axis=1)) - probability(starts))
+        return spread(gains, float(whole), np.abs(gains))
 
 
-def _of_others(values: Matrix) -> Matrix:
-    """For each feature, the sum over all the other features."""
-    return np.asarray(values.sum(axis=1, keepdims=True) - values)
+@kernel()
+def _add_waves(waves: Complex, starts: Complex, changes: Complex, gains: Matrix) -> None:
+    """`starts` and `changes` are turns of the longest wave. The others' turns are their powers."""
+    features = len(gains)
+    turns, before = np.empty(features, np.complex128), np.empty(features, np.complex128)
+    for background in range(len(starts)):
+        start = 1 / len(starts) + 0j
+        turns[:] = 1
+        for wave in waves:
+            start *= starts[background]
+            for at in range(features):
+                turns[at] *= changes[background, at]
+            for point in range(len(CHANCES)):
+                chance, product = CHANCES[point, 0], CHANCES[point, 1] * wave * start
+                for at in range(features):
+                    before[at] = product
+                    product *= 1 + chance * (turns[at] - 1)
+                if abs(product.real) + abs(product.imag) < NEGLIGIBLE:
+                    continue
+                product = 1 + 0j
+                for at in range(features - 1, -1, -1):
+                    gains[at] += (before[at] * product * (turns[at] - 1)).real
+                    product *= 1 + chance * (turns[at] - 1)
 
 
 def spread(shares: Matrix, total: float, sizes: Matrix) -> Matrix:
@@ -94,7 +118,7 @@ def as_additive(engine: object) -> Additive | None:
         return None
     linear, *link = rest
     is_link = all(isinstance(step, Softmax | Normalise | Apply | Linear) for step in link)
-    if not isinstance(linear, Linear) or not is_link:
+    if not isinstance(linear, Linear) or not is_link or len(linear.bias) > 1:
         return None
     # A network's first layer is followed by further weights. A link starts with none.
     if any(isinstance(step, Linear) for step in link[:2]):

@@ -14,9 +14,9 @@ from tabserve.runtime.model import Model
 
 # Every coalition is scored where that takes no more rows than this. Sampling takes about the other.
 EXACT_ROWS, SAMPLED_ROWS = 16384, 1800
-# A model with more than WIDE features is sampled in two rounds. The first takes about ROUGH_ROWS
-# rows to find the features that matter most, and the second follows only these LEADING ones.
-WIDE, ROUGH_ROWS, LEADING = 28, 500, 12
+# A model with more than WIDE features is sampled in two rounds. A few walks find the features that
+# matter most, and the second round follows only these.
+WIDE, ROUGH_WALKS, LEADING = 28, 16, 16
 ROWS_TOGETHER = 128
 
 Along = Callable[[Indices, Indices, int], Matrix]
@@ -31,6 +31,11 @@ class Explanations:
     """The label's mean probability over the background."""
     contributions: Matrix
     exact: bool
+
+
+def background_size(features: int) -> int:
+    """How many rows a new model's background should have."""
+    return 64 if features > WIDE else int(np.clip(SAMPLED_ROWS // (2 * features), 48, 128))
 
 
 def _plan(features: int, backgrounds: int) -> "_Exact | _Sampled | _Screened":
@@ -70,14 +75,15 @@ def explain(model: Model, rows: Rows, labels: Indices) -> Explanations:
     contributions = np.empty((len(labels), features))
     for first in range(0, len(labels), ROWS_TOGETHER):
         places = np.arange(first, min(first + ROWS_TOGETHER, len(labels)))
-        some = rows.take(places)
-        mixer = Mixer(model.engine, background, some)
-        if additive is not None:
-            contributions[places] = additive.shares(mixer, features, labels[places])
-            continue
+        mixer = Mixer(model.engine, background, rows.take(places))
+        terms = additive.terms(mixer.inputs, mixer.owners, features) if additive else None
         for row, label in enumerate(labels[places]):
-            along = partial(mixer.along, row, label)
-            contributions[first + row] = plan.shares(along, starts[:, label])
+            shares = None
+            if additive is not None and terms is not None:
+                shares = additive.shares(terms[mixer.offset + row], terms[: mixer.offset], label)
+            if shares is None:
+                shares = plan.shares(partial(mixer.along, row, label), starts[:, label])
+            contributions[first + row] = shares
     return Explanations(starts.mean(axis=0)[labels], contributions, exact)
 
 
@@ -126,8 +132,7 @@ class _Screened:
     ones, with all the others as one player."""
 
     def __init__(self, features: int, backgrounds: int) -> None:
-        few = np.arange(2 * max(2, ROUGH_ROWS // (2 * features))) % backgrounds
-        self._rough = _Sampled(features, few)
+        self._rough = _Sampled(features, np.arange(ROUGH_WALKS) % backgrounds)
         self._fine = _Sampled(LEADING + 1, np.tile(np.arange(backgrounds), 2))
 
     def shares(self, along: Along, starts: Matrix) -> Matrix:

@@ -5,6 +5,8 @@ import re
 import numpy as np
 
 from tabserve.analysis.explain import no_text
+from tabserve.engine.hashes import Hashes
+from tabserve.engine.program import Program
 from tabserve.inputs.rows import Rows
 from tabserve.runtime.model import Model
 
@@ -20,7 +22,10 @@ def words_that_counted(model: Model, row: Rows, label: int) -> dict[str, dict[st
 
     These are Shapley values among the words, with the row's other features as they are.
     """
-    return {model.schema.names[at]: _of_text(model, row, at, label) for at in row.texts}
+    steps = model.engine.texts if isinstance(model.engine, Program) else ()
+    read_whole = {step.feature for step in steps if isinstance(step, Hashes)}
+    worded = [at for at in row.texts if at not in read_whole]
+    return {model.schema.names[at]: _of_text(model, row, at, label) for at in worded}
 
 
 def _of_text(model: Model, row: Rows, at: int, label: int) -> dict[str, float]:

@@ -93,13 +93,16 @@ def _is_cut_into_classes(values: Matrix, actual: Indices) -> bool:
     """
     values, actual = values[~np.isnan(values)], actual[~np.isnan(values)]
     sizes = np.bincount(actual)
-    if len(values) < MANY_ROWS or len(sizes) < 2 or sizes.min() < MIN_ROWS_PER_VALUE:
+    if len(values) < MANY_ROWS or np.sum(sizes >= MIN_ROWS_PER_VALUE) < 2:
         return False
-    spans = np.array([np.quantile(values[actual == at], [0, 1]) for at in range(len(sizes))])
+    spans = np.array([np.quantile(values[actual == at], [0, 1]) for at in np.flatnonzero(sizes)])
     spans = spans[np.argsort(spans[:, 0])]
-    gaps = spans[1:, 0] - spans[:-1, 1]
-    steps = np.diff(np.unique(values))
-    return bool(np.all(gaps > 0) and np.all(gaps <= 10 * np.quantile(steps, 0.9)))
+    if np.any(spans[1:, 0] <= spans[:-1, 1]):
+        return False
+    distinct = np.unique(values)
+    steps, cuts = np.diff(distinct), np.searchsorted(distinct, spans[:-1, 1])
+    # A cut falls in a step like its neighbours. Classes that lie apart leave a far wider one.
+    return any(steps[at] <= 10 * np.median(steps[max(at - 10, 0) : at + 11]) for at in cuts)
 
 
 def how_it_leaks(feature: Feature, values: Matrix, actual: Indices) -> str | None:

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from tabserve.inputs.cells import MISSING
 from tabserve.inputs.numbers import number_or_none
 from tabserve.inputs.rows import Indices
 from tabserve.inputs.spellings import fold
@@ -16,8 +17,9 @@ SUMMARY_WORD = re.compile(
     r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaal|totale|suma|"
     r"average|avg|mean|median|count|std|min|max|合计|总计|合計|итого)\W{0,2}"
 )
+SUM_WORD = re.compile(r"(?i)total|\bsum(me|a)?\b|gesamt|ergebnis|totaal|合计|总计|合計|小计|итог")
 MAX_SUMMARY_ROWS = 6
-TITLE_COLUMNS = 5
+TITLE_COLUMNS, LONGEST_TITLE = 5, 80
 
 
 def summary_rows(table: RawTable) -> NDArray[np.bool_]:
@@ -26,24 +28,25 @@ def summary_rows(table: RawTable) -> NDArray[np.bool_]:
     found[len(found) - _count_at_foot(table) :] = True
     titled = _titled_rows(table) & ~found
     if 0 < titled.sum() <= len(found) / 3:
-        found[titled] = _add_up(table, np.flatnonzero(titled), ~titled & ~found)
+        add_up = _add_up(table, np.flatnonzero(titled), ~titled & ~found)
+        # Among many rows with such a word, a few may add up by chance.
+        found[titled] = add_up & (add_up.mean() > 0.5)
     return found
 
 
 def _titled_rows(table: RawTable) -> NDArray[np.bool_]:
-    """Those whose first value is a word such as Total, within the first few columns."""
-    titled, is_blank = np.zeros(len(table.lines), bool), np.ones(len(table.lines), bool)
+    """Those with a word such as Total in one of the first few columns."""
+    titled = np.zeros(len(table.lines), bool)
     for column in islice(table.columns.values(), TITLE_COLUMNS):
-        titles = [at for at, value in enumerate(column.values) if _is_title(value)]
-        titled |= is_blank & np.isin(column.codes, titles)
-        is_blank &= np.array([not value for value in column.values])[column.codes]
-        if not is_blank.any():
-            break
+        words = [at for at, value in enumerate(column.values) if _speaks_of_a_sum(value)]
+        titled |= np.isin(column.codes, words)
     return titled
 
 
-def _is_title(value: str) -> bool:
-    return value[:1].isalpha() and bool(SUMMARY_WORD.fullmatch(fold(value)))
+def _speaks_of_a_sum(value: str) -> bool:
+    return (
+        1 < len(value) <= LONGEST_TITLE and not value[-1].isdigit() and bool(SUM_WORD.search(value))
+    )
 
 
 def _add_up(table: RawTable, rows: Indices, is_plain: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -74,12 +77,15 @@ def _count_at_foot(table: RawTable) -> int:
 
 
 def _is_titled(table: RawTable, row: int) -> bool:
-    """Whether its first value is a word such as Total that no row above has in that column."""
-    for column in table.columns.values():
-        code = column.codes[row]
-        if cell := column.values[code]:
-            return _is_title(cell) and code not in column.codes[:row]
-    return False
+    """Whether it starts with a word such as Total, and shares no word with the rows above."""
+    cells = [(each, each.values[each.codes[row]]) for each in table.columns.values()]
+    filled = [(column, cell) for column, cell in cells if fold(cell) not in MISSING]
+    if not filled or not SUMMARY_WORD.fullmatch(fold(filled[0][1])):
+        return False
+    return not any(
+        number_or_none(cell, column.notation) is None and column.codes[row] in column.codes[:row]
+        for column, cell in filled
+    )
 
 
 def _sums_those_above(table: RawTable, row: int) -> bool:

@@ -78,7 +78,10 @@ def _draft(given: Any, inputs: Inputs, source: str, allow_pickle: bool, notify: 
     refused = np.isnan(probabilities).any(axis=1)
     if refused.any():
         count, lines = counted(refused.sum(), "row"), at_lines(table.lines[refused])
-        notify(f"The model refuses {count} of the sample, on {lines}, and so will its import.")
+        notify(
+            f"The model refuses {count} of the sample, on {lines}, and so will its import. But in "
+            "a table, unless you pass --strict, a blank or new value is scored as a typical one."
+        )
     rows, kept_table = rows.take(np.flatnonzero(~refused)), table.take(np.flatnonzero(~refused))
     original = replace(original, schema=with_example(original, rows))
     held_out = None

@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 
 from tabserve.analysis.drift import BINS, training_bins
-from tabserve.analysis.explain import SAMPLED_ROWS
+from tabserve.analysis.explain import background_size
 from tabserve.analysis.mixing import Mixer, defined
 from tabserve.analysis.words import WORD
 from tabserve.bundles.seen import row_digests
@@ -20,7 +20,7 @@ from tabserve.runtime.model import Engine
 from tabserve_training.data.privacy import scrubbed
 from tabserve_training.data.summary import SHARED_BY
 
-FEWEST_ROWS, MOST_ROWS = 32, 128
+SUMMARISED_ROWS = 5000
 # So many made-up rows are compared with so many real ones.
 CANDIDATES, COMPARED = 400, 800
 # The comparison scores about this many mixtures for each of those rows, in walks of up to STEPS.
@@ -29,16 +29,23 @@ MIXTURES, STEPS = 128, 16
 GROUP = 4
 MAX_MATCHED_FEATURES = 100
 MAX_TEXT_WORDS = 60
+# A text of up to so many words is a name, such as a country's, if several rows have it.
+NAME_WORDS = 5
 
 
-def background(schema: Schema, engine: Engine, sample: Rows, every: Rows) -> Rows:
-    """`sample` is a random part of `every` row."""
+def background(
+    schema: Schema, engine: Engine, rows: Rows, weights: Matrix | None, every: Rows
+) -> Rows:
+    """It stands for the `rows` that were learned from, and is not one of `every` row."""
     rng = np.random.default_rng(0)
+    known = sample = rows.take(rng.permutation(len(rows.values))[:SUMMARISED_ROWS])
+    if weights is not None:
+        sample = rows.take(rng.choice(len(weights), SUMMARISED_ROWS, p=weights / weights.sum()))
     real = sample.take(np.arange(min(len(sample.values), 2 * COMPARED)))
     probabilities = engine.run(real)[0]
     bins = _bins(schema, real.values)
     groups = _similar_groups(_positions(schema, bins, probabilities), np.arange(len(bins)), rng)
-    made = _swapped(real, groups, sample, rng)
+    made = _swapped(real, groups, known, rng)
     scores = engine.run(made)[0]
     usable = ~np.isnan(scores[:, 0])
     is_real = np.isin(row_digests(made, ""), row_digests(every, ""))
@@ -47,14 +54,14 @@ def background(schema: Schema, engine: Engine, sample: Rows, every: Rows) -> Row
         usable &= ~is_real
     if not usable.any():
         return made.take(np.arange(1))
-    count = int(np.clip(SAMPLED_ROWS // (2 * len(schema.features)), FEWEST_ROWS, MOST_ROWS))
     made = made.take(np.flatnonzero(usable)[:CANDIDATES])
     real = real.take(np.arange(len(real.values))[:COMPARED])
     offered, wanted = _gains(engine, made, real), _gains(engine, real, real).mean(axis=0)
     # The base must be right too, for every class.
     weight = np.sqrt(offered.var(axis=0).sum() / (probabilities.var(axis=0).sum() or 1)) or 1
     bases = weight * (engine.run(made)[0] - engine.run(sample)[0].mean(axis=0))
-    return made.take(_herded(np.hstack([offered - wanted, bases]), count))
+    errors = np.hstack([offered - wanted, bases])
+    return made.take(_herded(errors, background_size(len(schema.features))))
 
 
 def _bins(schema: Schema, values: Matrix) -> Indices:
@@ -96,12 +103,12 @@ def _similar_groups(positions: Matrix, rows: Indices, rng: np.random.Generator) 
     return [group for half in halves for group in _similar_groups(positions, half, rng)]
 
 
-def _swapped(real: Rows, groups: list[Indices], sample: Rows, rng: np.random.Generator) -> Rows:
+def _swapped(real: Rows, groups: list[Indices], known: Rows, rng: np.random.Generator) -> Rows:
     values = real.values.copy()
     for group in groups:
         values[group] = rng.permuted(values[group], axis=0)
     texts = {
-        at: _made_up_texts(column, groups, sample.texts[at], rng)
+        at: _made_up_texts(column, groups, known.texts[at], rng)
         for at, column in real.texts.items()
     }
     return Rows(values, texts, {})
@@ -110,19 +117,25 @@ def _swapped(real: Rows, groups: list[Indices], sample: Rows, rng: np.random.Gen
 def _made_up_texts(
     texts: list[str], groups: list[Indices], known: list[str], rng: np.random.Generator
 ) -> list[str]:
-    """Jumbles of a group's words, of those that several different texts have."""
+    """Jumbles of a group's words, of those that several different texts have. Names stay whole."""
 
     def words_of(text: str) -> list[str]:
         return WORD.findall(scrubbed(text[:2000]))
 
     rows_with = Counter(word for text in set(known) for word in set(words_of(text)))
+    names = {
+        text
+        for text, count in Counter(known).items()
+        if count >= SHARED_BY and len(text.split()) <= NAME_WORDS and scrubbed(text) == text
+    }
     made = [""] * len(texts)
     for group in groups:
         own = [[w for w in words_of(texts[row]) if rows_with[w] >= SHARED_BY] for row in group]
         pool = [word for words in own for word in words]
-        for row, words in zip(group, own, strict=True):
+        for row, source, words in zip(rng.permutation(group), group, own, strict=True):
             picks = rng.permutation(len(pool))[: min(len(words), MAX_TEXT_WORDS)]
-            made[row] = " ".join(pool[pick] for pick in picks)
+            jumble = " ".join(pool[pick] for pick in picks)
+            made[row] = texts[source] if texts[source] in names else jumble
     return made
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tabserve.bundles.manifest import DecisionRule
 from tabserve.engine.program import Program
-from tabserve.inputs.rows import Indices, Rows
+from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.schema import Label
 from tabserve.runtime.pickled import Pickled
 from tabserve_training.data.raw import RawTable
@@ -51,6 +51,8 @@ class Draft:
     origin: Origin
     findings: Findings
     sample: WholeTable | None = None
+    weights: Matrix | None = None
+    """Of the `rows`."""
     description: str | None = None
     limits: tuple[str, ...] = ()
     label_codes: dict[str, Label] = field(default_factory=dict)

@@ -40,7 +40,6 @@ from tabserve_training.release.report.page import render_report
 from tabserve_training.release.verdict import shortcomings
 
 PROBES = 3
-SUMMARISED_ROWS = 5000
 MAX_SCORES = 50_000
 # Out-of-fold probabilities that are kept, for comparing versions and setting rules.
 MAX_SEEN_VALUES = 400_000
@@ -113,12 +112,11 @@ def in_memory(name: str, draft: Draft) -> Model:
         rule=draft.rule,
         tolerance=draft.tolerance,
     )
-    rng = np.random.default_rng(0)
-    sample = draft.rows.take(rng.permutation(len(draft.rows.values))[:SUMMARISED_ROWS])
-    made_up_rows = background(original.schema, engine, sample, (draft.sample or draft).rows)
+    every = (draft.sample or draft).rows
+    made_up_rows = background(original.schema, engine, draft.rows, draft.weights, every)
     texts = {original.schema.names[at]: tuple(each) for at, each in made_up_rows.texts.items()}
     manifest = manifest.model_copy(update={"background_texts": texts})
-    sections = _sections(draft, made_up_rows, rng)
+    sections = _sections(draft, made_up_rows)
     return Model(Path(name, "new"), manifest, engine, sections)
 
 
@@ -157,14 +155,14 @@ def _with_importance(draft: Draft, engine: Engine) -> Findings:
     return replace(draft.findings, importance=ranked(names, rises, np.arange(len(rows)), None))
 
 
-def _sections(draft: Draft, made_up_rows: Rows, rng: np.random.Generator) -> Sections:
+def _sections(draft: Draft, made_up_rows: Rows) -> Sections:
     scores = np.empty(0)
     if (held_out := draft.held_out) and draft.is_cross_validated:
         scores = held_out.probabilities[np.arange(len(held_out.actual)), held_out.actual]
     return Sections(
         made_up_rows.values,
         *training_bins(draft.rows.values),
-        np.sort(rng.permutation(scores)[:MAX_SCORES]),
+        np.sort(np.random.default_rng(0).permutation(scores)[:MAX_SCORES]),
     )
 
 
