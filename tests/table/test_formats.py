@@ -118,6 +118,8 @@ def database(path):
         (lambda path: path.write_text("% Flowers\n@RELATION iris\n@DATA\n1,2\n"), "an ARFF file"),
         (FRAME.to_feather, "a Feather file|or Feather file"),
         (FRAME.to_pickle, "a pickle"),
+        (lambda path: path.write_text('// Exported today\n{"a": 1}\n'), "JSON with comments"),
+        (lambda path: path.write_text("```csv\na,b\n1,2\n```\n"), "a Markdown code block"),
         (FRAME.to_html, "HTML"),
         (FRAME.to_json, 'orient="records"'),
         (lambda path: path.write_bytes(zipped("a.csv", "b.csv")), "one table, but has 'a.csv'"),
@@ -130,6 +132,18 @@ def test_what_is_not_read_is_named_for_what_it_is(tmp_path, write, message):
     write(path := tmp_path / "table")
     with pytest.raises(TableError, match=message):
         read(path)
+
+
+def test_a_sheet_of_notes_is_passed_over_but_a_second_table_is_not(tmp_path):
+    def save(other):
+        with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+            other.to_excel(book, sheet_name="Read me", index=False)
+            FRAME.to_excel(book, index=False)
+        return tmp_path / "t.xlsx"
+
+    assert read(save(pd.DataFrame({"About": ["Exported today"]})))[1] == ROWS
+    with pytest.raises(TableError, match="several tables"):
+        read(save(FRAME))
 
 
 def test_the_size_limit_holds_once_unpacked(tmp_path):

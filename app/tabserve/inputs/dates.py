@@ -30,6 +30,7 @@ OTHER_FORMATS: Final = _with_clocks(
 )
 """Which of these a column has is for training to find out, from all of its values."""
 
+_DOTTED = _with_clocks("%d.%m.%Y")
 _HAS_YEAR = re.compile(r"\b\d{4}\b")
 
 
@@ -60,7 +61,8 @@ class DateParser:
         if days is not None:
             return days
         if len(text) < 50 and _HAS_YEAR.search(text):
-            for form in (self._last_clear, *CLEAR_FORMATS):
+            dotted = () if "%m.%d" in (self.date_format or "") else _DOTTED
+            for form in (self._last_clear, *CLEAR_FORMATS, *dotted):
                 if (days := days_in_format(text, form)) is not None:
                     self._last_clear = form
                     return days

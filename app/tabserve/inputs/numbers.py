@@ -17,6 +17,8 @@ _PARTS = re.compile(
     r"(?P<digits>[+-]?[0-9.,](?:[0-9., ']*[0-9.,])?(?:[eE][+-]?[0-9]+)?)"
     r" ?(?:(?P<after>[$€£¥₹])|(?P<unit>%|[^\W\d_][\w/°]{0,7}|°\w?))?"
 )
+# As accounting systems write it. Without decimals, it may be an open range such as 65-.
+_TRAILING_MINUS = re.compile(r"[0-9][0-9., ']*[.,][0-9]+-")
 _OTHER_MARK: dict[Decimal, Decimal] = {".": ",", ",": "."}
 _DIGITS: dict[Decimal, re.Pattern[str]] = {
     point: re.compile(
@@ -77,6 +79,8 @@ def split_number(text: str, unit: str | None = None) -> Written | None:
         text = text.removesuffix(unit or "").rstrip()
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif _TRAILING_MINUS.fullmatch(text):
+        text = f"-{text[:-1]}"
     parts = _PARTS.fullmatch(text)
     if parts is None or (has_unit and parts["unit"]):
         return None

@@ -11,8 +11,8 @@ _FRACTION = re.compile(r"(-?\d+\.\d*[1-9])0*", re.ASCII)
 
 
 def fold(text: str) -> str:
-    """The form in which names and categories are compared: letter case and spacing aside."""
-    return normalize("NFKC", " ".join(text.split())).casefold()
+    """The form in which names and categories are compared: letter case and padding aside."""
+    return normalize("NFKC", " ".join(text.rstrip("\0").split())).casefold()
 
 
 def as_text(value: object) -> str:

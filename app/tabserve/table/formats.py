@@ -45,6 +45,8 @@ NOT_READ = {
     "an R data file": rb"RD[XA][23]\n|X\n\x00\x00\x00",
     "a PDF document": rb"%PDF-",
     "an XML or HTML document": rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)[\s>]",
+    "a Markdown code block": rb"(\xef\xbb\xbf)?\s*```\w*\r?\n",
+    "JSON with comments": rb'(\xef\xbb\xbf)?((//|#).*\n)+\s*(\[\s*)?\{\s*"',
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
     "a 7z or RAR archive": rb"7z\xbc\xaf|Rar!\x1a",
 }

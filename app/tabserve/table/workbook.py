@@ -25,6 +25,8 @@ def workbook(stream: IO[bytes], sheet: str | None) -> Source:
         filled = [each for each in sheets if each.height > 1 and each.start]
     except (CalamineError, zipfile.BadZipFile, ParseError, KeyError, ValueError) as error:
         raise TableError(f"This is not a workbook that can be read: {error}") from None
+    # A sheet of one column beside a table holds notes.
+    filled = [each for each in filled if each.width > 1] or filled
     if len(filled) > 1:
         names = listed(each.name for each in filled)
         raise TableError(f"The workbook has several tables: {names}. Pick one with --sheet.")
