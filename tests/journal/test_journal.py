@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, log_loss, recall_score
 
 from tabserve.api.settings import Settings
 from tabserve.batch.exporting import export_table
-from tabserve.errors import TabserveError
+from tabserve.errors import InvalidInputError, TabserveError
 from tabserve.inputs.validation import Reading
 from tabserve.journal import erasing, live, tables
 from tabserve.journal.database import Journal, JournalError, UnavailableError, open_journal
@@ -100,13 +100,19 @@ def test_the_measures_are_those_of_a_plain_join_however_outcomes_arrive(journal)
     ) == sorted(actual)
 
 
-def test_an_outcome_sent_again_does_not_join_a_newer_prediction(journal):
+@pytest.mark.parametrize("chunk_rows", [1, 5000])
+def test_an_outcome_that_may_have_been_sent_again_needs_a_time(journal, monkeypatch, chunk_rows):
+    monkeypatch.setattr("tabserve.journal.outcomes.CHUNK_ROWS", chunk_rows)
     recording, sent = Recording(journal), [Outcome(each, "setosa") for each in "abc"]
     for time in DAY, 2 * DAY:
         recording.write(entry(list("abc"), time=time))
         recording.write(entry(list("abc"), time=time, is_shadow=True))
-        receipt = store_outcomes(journal, "iris", sent)
-    assert receipt == Receipt(unchanged=3)
+        if time == DAY:
+            store_outcomes(journal, "iris", sent)
+    with pytest.raises(InvalidInputError, match="predicted again since: 'c'"):
+        store_outcomes(journal, "iris", [Outcome("a", "virginica"), sent[2]])
+    timed = [each._replace(time=DAY + 1) for each in sent]
+    assert store_outcomes(journal, "iris", timed) == Receipt(unchanged=3)
     found = live.report(journal)
     assert (found.served["iris"]["1"].rows, found.shadow["iris"]["1"].rows) == (3, 3)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from tabserve.errors import invalid, listed
 from tabserve.journal import tables
 from tabserve.journal.database import Journal
 from tabserve.journal.sums import Scored, SumChanges, scored_columns
@@ -44,7 +45,13 @@ def store_outcomes(
 ) -> Receipt:
     """Storing is idempotent, so after a failure part of the way the whole can be sent again."""
     receipt = receipt or Receipt()
-    for chunk in _chunks(outcomes):
+    chunks = list(_chunks(outcomes))
+    # Each chunk is checked as it is stored, but by then the earlier ones would be.
+    for chunk in chunks[1:]:
+        if any(outcome.time == LATEST for outcome in chunk):
+            with journal.transaction() as connection:
+                _refuse_unclear(chunk, _matches(journal, connection, name, chunk))
+    for chunk in chunks:
         with journal.transaction() as connection:
             attach(journal, connection, name, chunk, receipt)
     return receipt
@@ -72,6 +79,7 @@ def attach(
     """Give each outcome to its id's latest answer before it, and to a shadow's row for the same."""
     sums = SumChanges(journal, connection, name)
     matches = _matches(journal, connection, name, outcomes)
+    _refuse_unclear(outcomes, matches)
     # Of several outcomes for one answer, only the last counts.
     last = {match.row.number: place for (place, _), match in sorted(matches.items())}
     changed: list[tuple[int, str, bool, str]] = []
@@ -79,7 +87,7 @@ def attach(
         if (answer := matches.get((place, False))) is None:
             receipt.unknown.append(outcome)
             continue
-        if last[answer.row.number] != place or _is_sent_again(outcome, answer):
+        if last[answer.row.number] != place:
             receipt.unchanged += 1
             continue
         _count(receipt, answer.row.actual, outcome.label)
@@ -98,9 +106,20 @@ def attach(
         sums.write()
 
 
-def _is_sent_again(outcome: Outcome, answer: _Match) -> bool:
-    """Whether the id already had this outcome before it was predicted anew."""
-    return answer.row.actual is None and answer.last_outcome == outcome.label
+def _refuse_unclear(outcomes: Sequence[Outcome], matches: dict[tuple[int, bool], _Match]) -> None:
+    """Storing a resent outcome would count it twice. Dropping a new one would skew the measures."""
+    unclear = []
+    for (place, is_shadow), match in sorted(matches.items()):
+        is_repeat = match.row.actual is None and match.last_outcome == outcomes[place].label
+        if is_repeat and not is_shadow:
+            unclear.append(outcomes[place].id)
+    if unclear:
+        message = (
+            "These ids already have this outcome, and have been predicted again since: "
+            f"{listed(unclear)}. Give each outcome its time, to show which prediction it belongs "
+            "to. Nothing was stored."
+        )
+        raise invalid(("time",), message, "missing")
 
 
 def _count(receipt: Receipt, before: str | None, label: str) -> None:
