@@ -10,8 +10,8 @@ RUN /opt/tabserve/bin/pip install --no-cache-dir --constraint constraints.txt ".
 FROM build AS build-serving
 RUN /opt/tabserve/bin/pip uninstall --yes --quiet \
     imbalanced-learn jinja2 narwhals pandas pip polars polars-runtime-32 pyarrow \
-    python-dateutil pyyaml scikit-learn scipy \
-    && find /opt/tabserve -type d -name tests -prune -exec rm -r {} +
+    pygments python-dateutil pyyaml scikit-learn scipy \
+    && find /opt/tabserve \( -type d -name tests -o -name '*.pyi' \) -prune -exec rm -r {} +
 
 FROM ${PYTHON_IMAGE} AS base
 # A volume that is mounted here takes this owner, so the server can keep an SQLite journal in it.
@@ -30,9 +30,11 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
 CMD ["sh", "-c", "cp -R /opt/kernels/. \"$NUMBA_CACHE_DIR\"; exec tabserve serve"]
 
 FROM base AS serving
+# Without Pygments, the commands' help is plain text.
+ENV TYPER_USE_RICH=0
 COPY --from=build-serving /opt/tabserve /opt/tabserve
-RUN NUMBA_CACHE_DIR=/opt/kernels python -m tabserve.api.server.warmup
+RUN --mount=from=build,source=/source,target=/source sh /source/deploy/compile-kernels.sh
 
 FROM base AS full
 COPY --from=build /opt/tabserve /opt/tabserve
-RUN NUMBA_CACHE_DIR=/opt/kernels python -m tabserve.api.server.warmup
+RUN --mount=from=build,source=/source,target=/source sh /source/deploy/compile-kernels.sh

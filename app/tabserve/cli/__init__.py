@@ -29,6 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except ModuleNotFoundError as error:
+        notify(f"Error: This needs {error.name}, which is not installed.")
+        notify("Install tabserve with its dependencies. In a container, use the full image.")
+        sys.exit(1)
     except (TabserveError, OSError) as error:
         for line in f"Error: {error}".splitlines():
             notify(line)
