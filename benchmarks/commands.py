@@ -3,12 +3,27 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from operator import attrgetter
+
+import polars
 
 from benchmarks.engine import trained
-from benchmarks.harness import HERE, TABSERVE, WORK, best_seconds, print_table, run
+from benchmarks.harness import (
+    HERE,
+    TABSERVE,
+    WORK,
+    Finished,
+    best_seconds,
+    environment,
+    print_table,
+    run,
+)
 from benchmarks.tables import generated
 from tabserve_training.recipe import SHIPPED
+
+# (numbers, categories, estimator, alternating rounds)
+BULK_CASES = (4, 0, "logistic", 5), (6, 8, "boosting", 3), (30, 0, "forest", 1)
 
 
 def main(_: Sequence[str]) -> None:
@@ -39,7 +54,9 @@ def main(_: Sequence[str]) -> None:
 
     def seconds(arguments: Sequence[object]) -> float:
         command = [*TABSERVE, *map(str, arguments)]
-        return best_seconds(lambda: subprocess.run(command, capture_output=True, check=True))
+        return best_seconds(
+            lambda: subprocess.run(command, capture_output=True, check=True, env=environment())
+        )
 
     print_table(
         "Commands",
@@ -49,37 +66,36 @@ def main(_: Sequence[str]) -> None:
 
 
 def bulk(_: Sequence[str]) -> None:
-    def rows() -> Iterator[list[object]]:
-        folder, table, out = WORK / "bulk", WORK / "million.csv", WORK / "scored.csv"
-        for numbers, categories, kind in (4, 0, "logistic"), (6, 8, "boosting"), (30, 0, "forest"):
-            shutil.rmtree(folder, ignore_errors=True)
-            model = trained(generated(5000, numbers, categories), "bulk", folder, estimator=kind)
-            generated(1_000_000, numbers, categories, seed=1).drop(columns="y").to_csv(
-                table, index=False
-            )
-            script = [
-                sys.executable,
-                HERE / "peers" / "pandas_script.py",
-                model.path / "pipeline.joblib",
-            ]
-            ours = run([*TABSERVE, "predict", "bulk", table, "--models", folder, "--output", out])
-            theirs = run([*script, table, out])
-            name = f"{kind}, {numbers} numbers and {categories} categories"
-            yield [
-                name,
-                ours.seconds,
-                theirs.seconds,
-                theirs.seconds / ours.seconds,
-                ours.peak_megabytes,
-                theirs.peak_megabytes,
-            ]
-
     header = [
         "Model and table",
         "tabserve, s",
-        "pandas script, s",
+        "polars script, s",
         "Ratio",
         "Peak MB",
         "The script's",
     ]
-    print_table("A million-row CSV", header, rows())
+    print_table("A million-row CSV", header, (_against_polars(*case) for case in BULK_CASES))
+
+
+def _against_polars(numbers: int, categories: int, kind: str, rounds: int) -> list[object]:
+    folder, table, out = WORK / "bulk", WORK / "million.csv", WORK / "scored.csv"
+    shutil.rmtree(folder, ignore_errors=True)
+    model = trained(generated(5000, numbers, categories), "bulk", folder, estimator=kind)
+    rows = generated(1_000_000, numbers, categories, seed=1).drop(columns="y")
+    polars.from_pandas(rows).write_csv(table)
+    ours = [*TABSERVE, "predict", "bulk", table, "--models", folder, "--output", out]
+    theirs = [sys.executable, HERE / "peers" / "polars_script.py", model.path / "pipeline.joblib"]
+    run(ours)  # The first run may have kernels to compile.
+    runs = []
+    for _ in range(rounds):
+        for command in ours, [*theirs, table, out]:
+            out.unlink()
+            runs.append(run(command))
+    our, their = _median(runs[::2]), _median(runs[1::2])
+    name = f"{kind}, {numbers} numbers and {categories} categories"
+    ratio = their.seconds / our.seconds
+    return [name, our.seconds, their.seconds, ratio, our.peak_megabytes, their.peak_megabytes]
+
+
+def _median(runs: list[Finished]) -> Finished:
+    return sorted(runs, key=attrgetter("seconds"))[len(runs) // 2]

@@ -5,13 +5,21 @@ import sys
 import joblib
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
+
+# Parts of this size stay in the processor's cache.
+ROWS_AT_A_TIME = 50_000
+
+
+def predict(start: int) -> np.ndarray:
+    with threadpool_limits(1, "openmp"):
+        return model.predict_proba(features[start : start + ROWS_AT_A_TIME])
+
 
 model, frame = joblib.load(sys.argv[1]), pl.read_csv(sys.argv[2])
-features = frame.select(model.feature_names_in_).to_pandas()
-size = -(-len(features) // joblib.cpu_count())
+features = frame.select(model.feature_names_in_).cast({pl.String: pl.Categorical}).to_pandas()
 parts = joblib.Parallel(-1, prefer="threads")(
-    joblib.delayed(model.predict_proba)(features[start : start + size])
-    for start in range(0, len(features), size)
+    map(joblib.delayed(predict), range(0, len(features), ROWS_AT_A_TIME))
 )
 probabilities = np.concatenate(parts)
 frame.with_columns(
