@@ -16,7 +16,7 @@ import numpy as np
 from tabserve.errors import CellError, TabserveError
 from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
-from tabserve.inputs.rows import Rows
+from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.shortcuts import bounds, takes_any_number
 from tabserve.inputs.validation import Validator
 from tabserve.table.delimited import TextChunk
@@ -26,6 +26,8 @@ from tabserve.table.reader import Block, Cells
 MIN_CHARACTERS = 2**21
 # A cell that may need quotes, or that a spreadsheet may take for a formula.
 _DOUBTFUL = r'[,;"\r\n\t]|^[\s\x1c-\x1f=+@-]'
+
+Escape = Callable[[str], str]
 
 
 class FrameRows(Sequence[list[str]]):
@@ -44,21 +46,34 @@ class FrameRows(Sequence[list[str]]):
     def __iter__(self) -> Iterator[list[str]]:
         return map(list, self.frame.iter_rows())
 
-    def as_csv(self, added: Sequence[Any], escape: Callable[[str], str]) -> bytes:
-        """The rows, and after them the `added` columns: lists of values, or arrays of floats."""
+    def as_csv(
+        self, labels: list[str], choices: Indices, numbers: Matrix, notes: list[Any], escape: Escape
+    ) -> bytes:
+        """Each row, and after it its label, its numbers and its notes."""
         import polars as pl
 
         columns = [
-            *self.frame,
-            *(pl.Series(f"added {at}", each) for at, each in enumerate(added)),
+            *(each if each.name in self.numbers else _escaped(each, escape) for each in self.frame),
+            _escaped(pl.Series(labels), escape).gather(choices),
+            *map(pl.Series, numbers.T),
+            *(_escaped(_texts(column), escape) for column in notes),
         ]
-        for at, column in enumerate(columns):
-            if column.dtype == pl.String and column.name not in self.numbers:
-                doubtful = column.filter(column.str.contains(_DOUBTFUL)).unique().to_list()
-                columns[at] = column.replace(doubtful, list(map(escape, doubtful)))
+        frame = pl.DataFrame({str(at): column for at, column in enumerate(columns)})
         out = io.BytesIO()
-        pl.DataFrame(columns).write_csv(out, include_header=False, quote_style="never")
+        frame.write_csv(out, include_header=False, quote_style="never")
         return out.getvalue()
+
+
+def _texts(values: list[Any]) -> Any:
+    import polars as pl
+
+    return pl.Series(values if isinstance(values[0], str) else list(map(str, values)))
+
+
+def _escaped(column: Any, escape: Escape) -> Any:
+    if doubtful := column.filter(column.str.contains(_DOUBTFUL)).unique().to_list():
+        return column.replace(doubtful, list(map(escape, doubtful)))
+    return column
 
 
 def column_at(rows: Sequence[Sequence[Any]], place: int) -> list[Any]:

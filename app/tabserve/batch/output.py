@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 
 from tabserve.batch.columnar import FrameRows
@@ -77,22 +76,17 @@ def csv_rows(rows: Sequence[list[str]], answers: Answers) -> bytes:
     if not rows:
         return b""
     if isinstance(rows, FrameRows) and answers.choices.min() >= 0:
-        chosen = np.array(answers.label_names, object)[answers.choices].tolist()
-        notes = [_as_texts(column) for column in answers.notes]
-        return rows.as_csv([chosen, *answers.probabilities.T, *notes], csv_cell)
+        names = list(answers.label_names)
+        return rows.as_csv(names, answers.choices, answers.probabilities, answers.notes, csv_cell)
     labels = [*map(csv_cell, answers.label_names), ""]
     numbers = orjson.dumps(answers.probabilities, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     columns = [
         *map(csv_column, zip(*rows, strict=True)),
         map(labels.__getitem__, answers.choices.tolist()),
         numbers[2:-2].replace("null", "").split("],["),
-        *(csv_column(_as_texts(column)) for column in answers.notes),
+        *(csv_column(list(map(str, column))) for column in answers.notes),
     ]
     return ("\n".join(map(",".join, zip(*columns, strict=True))) + "\n").encode()
-
-
-def _as_texts(column: list[Any]) -> list[str]:
-    return list(map(str, column))
 
 
 def _arrow_column(name: str, values: list[Any]) -> Any:
