@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tabserve
 from tabserve.analysis.conformal import prediction_sets
@@ -21,6 +22,14 @@ def test_python_answers_in_the_shape_that_it_was_asked(models):
         == table.idxmax(axis=1).tolist()
     )
     assert model.predict(records(frame)[0]) == model.predict(frame).iloc[0]
+
+
+def test_scoring_leaves_numpys_threads_as_they_were(models):
+    model = tabserve.load(models / "customers")
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        model.predict(customers(50))
+        assert threadpool_info() == before
 
 
 def test_a_frame_may_hold_timestamps_and_categoricals(models):

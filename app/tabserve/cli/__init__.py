@@ -16,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # again as they are imported, and once more on the way out, takes a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Commands share out the cores themselves, so NumPy's threads would only be in the way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tabserve.cli.app import app
     from tabserve.cli.terminal import notify
 

@@ -45,8 +45,6 @@ def predict(
     dask: o.Dask = None,
 ) -> None:
     """Score a table of any length."""
-    # Each core gets its own blocks of rows, so NumPy's threads would only be in the way.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if jobs:
         os.environ.setdefault("POLARS_MAX_THREADS", str(jobs))
     from tabserve.batch.bulk import BulkOptions, score_table

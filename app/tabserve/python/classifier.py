@@ -15,6 +15,7 @@ from tabserve.inputs.python import plain_records
 from tabserve.inputs.rows import Indices, Notice, Rows, Scores
 from tabserve.inputs.schema import Label
 from tabserve.inputs.validation import Reading
+from tabserve.python.threads import MANY_ROWS, one_blas_thread
 from tabserve.python.wording import in_python, python_wording
 from tabserve.runtime.live import load_live
 from tabserve.runtime.model import Model, load_model
@@ -86,7 +87,7 @@ class Classifier:
         from tabserve.python.display import Measures
         from tabserve.python.tables import frame_table
 
-        with python_wording():
+        with python_wording(), one_blas_thread():
             if not isinstance(by, str | None):
                 raise TypeError(f"`by` names one column, got {by!r}.")
             found = evaluate_table(self._model, frame_table(frame), strict=strict, by=by)
@@ -100,10 +101,10 @@ class Classifier:
         """
         from tabserve.analysis.explain import explain
 
-        with python_wording():
+        with python_wording(), one_blas_thread():
             rows = self._rows(data, strict)
-            labels = self._explained(rows, label)
-        return self._frames.by_feature(data, explain(self._model, rows, labels).contributions)
+            contributions = explain(self._model, rows, self._explained(rows, label)).contributions
+        return self._frames.by_feature(data, contributions)
 
     def base(self, label: Label) -> float:
         """A label's mean probability over typical rows, from which contributions are measured."""
@@ -144,7 +145,11 @@ class Classifier:
 
     def _score(self, data: Any, strict: bool | None) -> Scores:
         try:
-            return self._model.score(self._rows(data, strict))
+            rows = self._rows(data, strict)
+            if len(rows.values) < MANY_ROWS:
+                return self._model.score(rows)
+            with one_blas_thread():
+                return self._model.score(rows)
         except TabserveError:
             with python_wording():  # Entering this costs as much as scoring a row does.
                 raise
