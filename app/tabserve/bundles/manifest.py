@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, ValidationError, model_validator
 
-from tabserve import __version__
 from tabserve.bundles.fed import FedColumn, Feed
 from tabserve.errors import BundleError, PickleError
 from tabserve.inputs.schema import Frozen, Label, Schema, Value
@@ -205,8 +204,8 @@ def read_file(bundle: Path, manifest: Manifest, name: str) -> bytes:
     return content
 
 
-def is_as_published(bundle: Path) -> bool:
-    """Whether this release compiled the bundle, and no file of it has changed since.
+def is_as_published(bundle: Path, release: str) -> bool:
+    """Whether `release` compiled the bundle, and no file of it has changed since.
 
     It was loaded and its probes were replayed before it was published, so it will load again.
     """
@@ -217,7 +216,7 @@ def is_as_published(bundle: Path) -> bool:
     except BundleError:
         return False
     made_by = manifest.provenance.libraries.get("tabserve")
-    return manifest.engine == "compiled" and made_by == __version__
+    return manifest.engine == "compiled" and made_by == release
 
 
 def refusal(bundle: Path, reason: object) -> BundleError:

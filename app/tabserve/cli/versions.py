@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from tabserve import __version__
 from tabserve.bundles import store
 from tabserve.cli import options as o
 from tabserve.cli.terminal import notify, show, show_table
@@ -74,7 +75,7 @@ def _make_current(models: Path | None, name: str, version: str, allow_pickle: bo
 
     folder = store.find_model(store.search_path(models), name)
     bundle = store.find_bundle(folder, version)
-    if not is_as_published(bundle):
+    if not is_as_published(bundle, __version__):
         from tabserve.runtime.model import load_model
 
         load_model(bundle, allow_pickle=allow_pickle)
