@@ -36,6 +36,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q app training
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.installed
