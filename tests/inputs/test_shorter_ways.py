@@ -122,3 +122,11 @@ def test_uniform_records_are_read_as_any_others(kind, monkeypatch):
 def test_any_other_body_is_left_to_the_usual_decoder(body, monkeypatch):
     monkeypatch.setattr("tabserve.inputs.uniform.MIN_BYTES", 0)
     assert decode_uniform(body) is None
+
+
+def test_a_huge_integer_means_the_same_in_a_large_body_as_in_a_small_one(monkeypatch):
+    monkeypatch.setattr("tabserve.inputs.uniform.MIN_BYTES", 0)
+    for first in 1, "a":
+        assert decode_uniform(json.dumps([{"id": first}, {"id": 10**20}]).encode()) is None
+    body = json.dumps({"instances": [{"a": 1}], "ids": [10**20 + 1]}).encode()
+    assert decode_uniform(body, ["instances", "ids"])["ids"] == [1e20]

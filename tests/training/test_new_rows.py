@@ -304,3 +304,15 @@ def test_a_word_that_recurs_among_a_few_numbers_is_a_level(tmp_path):
     frame.insert(0, "grade", np.resize([9, 10, 11, 12] * 20 + ["other"], 1000))
     features = dataset(frame, tmp_path)[0].schema.features
     assert features[0].categories == ("10", "11", "12", "9", "other")
+
+
+@pytest.mark.parametrize("name", ["patient", "weight"])
+def test_a_recipe_keeps_the_subject_that_was_found(tmp_path, name):
+    rng = np.random.default_rng(0)
+    frame = traps.honest(0, 100)
+    frame.insert(0, name, rng.permutation(900)[:100] / (1 if name == "patient" else 10))
+    frame = pd.concat([frame] * 4).assign(a=rng.normal(size=400))
+    first = dataset(frame, tmp_path)[0]
+    again = load_dataset(first.recipe, print)
+    assert (again.recipe.group, again.group) == (name, name)
+    assert again.schema.names == first.schema.names

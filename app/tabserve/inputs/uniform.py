@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+import orjson
 
 # Below this, making the decoder takes longer than it saves.
 MIN_BYTES = 2**20
@@ -55,19 +57,21 @@ def decode_uniform(body: bytes, keys: Sequence[str] = ()) -> Any:
         if not 0 < len(example) <= MAX_KEYS or list(last) != list(example):
             return None
         numbers = frozenset(name for name, value in example.items() if type(value) in (int, float))
-        record = _struct({name: int | float | None if name in numbers else Any for name in example})
+        # The usual decoder makes a float of a larger integer, so such a body is left to it.
+        number: Any = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
+        types = {name: number if name in numbers else number | str | bool for name in example}
+        record = _struct(types)
         shape: Any = list[record]  # type: ignore[valid-type]
         if keys:
             shape = _struct({keys[0]: shape}, optional=keys[1:])
         content = msgspec.json.decode(body, type=shape)
+        records, *others = msgspec.structs.astuple(content) if keys else [content]
+        given = zip(keys[1:], others, strict=True)
+        rest = {key: orjson.loads(bytes(raw)) for key, raw in given if raw is not msgspec.UNSET}
     except ValueError:
         return None
-    records, *others = msgspec.structs.astuple(content) if keys else [content]
     uniform = UniformRecords(tuple(example), list(map(msgspec.structs.astuple, records)), numbers)
-    if not keys:
-        return uniform
-    given = zip(keys, [uniform, *others], strict=True)
-    return {key: value for key, value in given if value is not msgspec.UNSET}
+    return {keys[0]: uniform, **rest} if keys else uniform
 
 
 def _struct(types: dict[str, Any], optional: Sequence[str] = ()) -> Any:
@@ -75,6 +79,6 @@ def _struct(types: dict[str, Any], optional: Sequence[str] = ()) -> Any:
     import msgspec
 
     fields: list[Any] = [(kind, msgspec.field(name=name)) for name, kind in types.items()]
-    fields += [(Any, msgspec.field(name=name, default=msgspec.UNSET)) for name in optional]
+    fields += [(msgspec.Raw, msgspec.field(name=name, default=msgspec.UNSET)) for name in optional]
     named: list[Any] = [(f"field_{at}", *field) for at, field in enumerate(fields)]
     return msgspec.defstruct("Object", named, forbid_unknown_fields=True, gc=False)

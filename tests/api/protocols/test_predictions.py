@@ -234,7 +234,7 @@ def test_csv_comes_back_as_csv_with_formulas_kept_as_text(client):
         "probability_<i>yes</i>",
         "probability_=no",
         "warnings",
-        "version",
+        "model_version",
     ]
     assert set(scored["predicted_label"]) == {"<i>yes</i>", "'=no"}
     assert set(scored["zip"]) == {"01234", "00501", "99950"}

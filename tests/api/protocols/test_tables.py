@@ -133,7 +133,7 @@ def test_a_csv_reply_has_the_reasons_that_the_command_gives(client, models, labe
     )
     served, scored = (pd.read_csv(io.StringIO(text)) for text in (reply.text, bulk.stdout))
     assert "contribution_2" in served
-    pd.testing.assert_frame_equal(served.rename(columns={"version": "model_version"}), scored)
+    pd.testing.assert_frame_equal(served, scored)
 
 
 def test_reasons_are_refused_where_the_reply_could_not_hold_them(client):
@@ -150,4 +150,4 @@ def test_reasons_are_refused_where_the_reply_could_not_hold_them(client):
 
 def test_a_table_with_no_rows_gets_a_header_with_the_reasons(client):
     reply = client.post("/models/iris/predict?reasons=1", content=",".join(FLOWER), headers=AS_CSV)
-    assert reply.text.endswith(",version,reason_1,contribution_1\n")
+    assert reply.text.endswith(",model_version,reason_1,contribution_1\n")

@@ -46,6 +46,8 @@ def load_dataset(recipe: Recipe, notify: Notify, table: RawTable | None = None) 
         decisions = [d if d.column == group else reconsidered(d, table, recipe) for d in decisions]
     written_down = _with_decisions(recipe, decisions)
     if subject:
+        kept = recipe.keep if subject.is_id else (*recipe.keep, subject.column)
+        written_down = written_down.model_copy(update={"group": subject.column, "keep": kept})
         notify(
             f"Rows share their {group!r}, so each one's rows are kept in one fold, and the scores "
             "are those for new ones. Pass --no-group if later rows will be of the same ones, or "

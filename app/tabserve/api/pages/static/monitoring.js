@@ -12,7 +12,7 @@ export function drawMonitoring({ models, model, metrics, offline }) {
   byId("monitoring").classList.toggle("stale", offline);
   drawVersions(models.find(({ name }) => name === model.name) ?? model, own);
   drawTraffic(own?.traffic);
-  drawLive(own?.live[model.version], own?.expected[model.version]);
+  drawLive(own?.live[model.version], own?.expected[model.version], Object.keys(own?.live ?? {}).length > 0);
   drawDrift(model, own?.drift[model.version]);
 }
 
@@ -55,9 +55,10 @@ function drawTraffic(traffic) {
   );
 }
 
-function drawLive(live, expected) {
+function drawLive(live, expected, hasOutcomes) {
   const estimate = expected?.estimated_accuracy;
   let note = "Live accuracy shows once the server has a journal, and outcomes (true labels) arrive.";
+  if (hasOutcomes) note = "No outcomes (true labels) have arrived for the current version yet.";
   if (estimate) note += ` Recent probabilities suggest about ${percent(estimate)}.`;
   if (live) note = live.has_fallen ? "Accuracy has fallen clearly below what training promised." : "Live accuracy over time, against what training promised:";
   setText("live-note", note);

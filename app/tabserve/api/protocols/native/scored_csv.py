@@ -50,7 +50,7 @@ def _added_columns(call: Call, job: Job, scored: Scored) -> dict[str, list[Any]]
     if query.coverage:
         sets = prediction_sets(model, scored.scores, query.coverage)
         added["set"] = ["|".join(map(as_text, each)) for each in sets]
-    added["version"] = [model.version] * count
+    added["model_version"] = [model.version] * count
     if query.reasons:
         check_count(count, MAX_ROWS_WITH_REASONS)
         columns = reason_columns(model, scored.rows, explained_labels(call, scored), query.reasons)
