@@ -1,3 +1,6 @@
+import io
+
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
@@ -31,5 +34,7 @@ def test_a_cluster_gives_the_same_model_and_the_same_scores(tmp_path):
     assert "score" in ran
     local, remote = (tabserve.load(tmp_path / "models/c" / version) for version in "12")
     assert local.predict_proba(customers(seed=2)).equals(remote.predict_proba(customers(seed=2)))
-    assert outputs[0].count("\n") == 60_001
-    assert outputs[0].replace(",1\n", ",2\n") == outputs[1]  # The last column is the version.
+    here, there = (pd.read_csv(io.StringIO(text)).drop(columns="model_version") for text in outputs)
+    assert len(here) == 60_000
+    # The blocks of rows differ, and BLAS rounds a net's sums by a row's place in its block.
+    pd.testing.assert_frame_equal(here, there, rtol=0, atol=1e-14)
