@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 import shap
 from sklearn.linear_model import LogisticRegression
+from xgboost import XGBClassifier
 
 import tabserve
-from tabserve.analysis import explain
+from tabserve.analysis import coalitions, explain
 from tabserve.analysis.importance import loss_rises
+from tabserve.analysis.mixing import Mixer
 from tabserve.inputs.frames import from_frame
 from tabserve.inputs.rows import Rows
 from tabserve.runtime.model import load_model
@@ -38,7 +40,7 @@ def test_sampled_contributions_are_close_seeded_and_add_up(models, monkeypatch):
     model = load_model(models / "auto-origin/1")
     rows = from_frame(model.validator, pd.read_csv(DATA / "auto.csv")[5:8])
     exact = explain.explain(model, rows, SECOND.repeat(3)).contributions
-    monkeypatch.setattr(explain, "EXACT_ROWS", 100)
+    monkeypatch.setattr(coalitions, "EXACT_ROWS", 100)
     sampled = explain.explain(model, rows, SECOND.repeat(3))
     alone = explain.explain(model, rows.take(np.array([2])), SECOND)
     assert not sampled.exact
@@ -182,7 +184,10 @@ def test_a_name_that_many_rows_share_stays_whole_in_the_background(tmp_path):
     assert set(model.manifest.background_texts["land"]) == set(frame.land)
 
 
-def test_a_wide_models_leading_reasons_are_shaps_and_all_add_up(tmp_path):
+@pytest.mark.parametrize("has_shortcut", [True, False])
+def test_a_wide_models_reasons_are_shaps_and_add_up(tmp_path, monkeypatch, has_shortcut):
+    if not has_shortcut:
+        monkeypatch.setattr(explain, "layers_of", lambda _: None)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(400, 40)).round(2)).add_prefix("n")
     frame["y"] = frame.n3 * 2 - frame.n20 + frame.n39 * frame.n3 + rng.logistic(size=400) > 0
@@ -194,3 +199,22 @@ def test_a_wide_models_leading_reasons_are_shaps_and_all_add_up(tmp_path):
     np.testing.assert_allclose(found.contributions, expected.values, atol=0.03)
     totals = found.base + found.contributions.sum(axis=1)
     np.testing.assert_allclose(totals, predict(rows.values), atol=1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_following_the_trees_gives_what_scoring_each_mixture_gives(monkeypatch, classes):
+    frame = applicants(400, classes)
+    frame = frame.assign(**{f"{name}b": frame[name].array[::-1] for name in ("n0", "n1", "c0")})
+    frame = frame.astype(dict.fromkeys(frame.filter(like="c"), "category"))
+    given = frame.drop(columns="y").assign(n0=frame.n0.mask(frame.n3 > 1))
+    fitted = XGBClassifier(n_estimators=30, enable_categorical=True, n_jobs=1).fit(given, frame.y)
+    model = tabserve.import_model(fitted, given)._model
+    rows, labels = from_frame(model.validator, given[:130]), frame.y[:130].to_numpy()
+    with monkeypatch.context() as patch:
+        patch.delattr(Mixer, "along")
+        followed = explain.explain(model, rows, labels).contributions
+        alone = explain.explain(model, rows.take(np.array([70])), labels[70:71]).contributions
+    monkeypatch.setattr(explain, "layers_of", lambda _: None)
+    scored = explain.explain(model, rows, labels).contributions
+    np.testing.assert_allclose(followed, scored, atol=1e-12)
+    assert alone[0].tolist() == followed[70].tolist()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabserve.engine import combinations
-from tabserve.engine.forest import costs
+from tabserve.engine.forest import changes, costs
 from tabserve.engine.trees import SymmetricTrees
 from tabserve.errors import BundleError
 from tabserve_training.compile.trees import Tree, pack
@@ -126,12 +126,41 @@ def test_each_way_gives_the_defined_sum(seed, leaves, thresholds, categories, ro
     trees = [random_tree(rng, size, cuts, categories, len(bias), width) for size in sizes]
     step, x = pack(trees, bias, 3, float32=float32), probes(rng, cuts, rows, categories)
     assert step.check(NUMBERS + 1) == len(bias)
-    assert step._blocks[0] is not None
+    assert step.blocks is not None
     found = step.run(x)
     for size in 1, 29:
         np.testing.assert_array_equal(in_batches(step, x, size), found)
     expected = [by_definition(trees, bias, row) for row in (rounded(x) if float32 else x)[:100]]
     np.testing.assert_array_equal(found[:100], np.divide(expected, 3))
+
+
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 10_000),
+    walks=st.sampled_from([1, 64, 130]),
+    categories=st.sampled_from([0, 70]),
+    is_compiled=st.booleans(),
+)
+def test_the_changes_along_walks_add_up_to_each_steps_sum(seed, walks, categories, is_compiled):
+    """As plain Python, the kernels raise for an index that is out of bounds."""
+    rng, features = np.random.default_rng(seed), 6
+    cuts, bias = rng.normal(size=40), rng.normal(size=rng.integers(1, 4))
+    width, sizes = rng.choice([1, len(bias)]), [1, *rng.integers(2, 40, 4)]
+    trees = [random_tree(rng, size, cuts, categories, len(bias), width) for size in sizes]
+    step, owners = pack(trees, bias, 1, float32=True), rng.integers(features, size=NUMBERS + 1)
+    starts, ends = probes(rng, cuts, walks, categories), probes(rng, cuts, 70, categories)
+    turns = rng.permuted(np.tile(np.arange(features), (walks, 1)), axis=1)
+    followed = changes.Changes(step.blocks, starts, ends, owners, turns)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in () if is_compiled else ("_find_changes", "_add_up"):
+            patch.setattr(changes, name, getattr(changes, name).py_func)
+        sums, causes = followed.on_the_way_to(67)
+    walk = np.cumsum(causes == features) - 1
+    done = np.column_stack([turns, np.full(walks, -1)])[walk, causes]
+    for now in range(-1, features):
+        mixed = np.where(turns[:, owners] <= now, ends[67], starts)
+        latest = [np.flatnonzero((walk == each) & (done <= now))[-1] for each in range(walks)]
+        np.testing.assert_allclose(sums[latest], step.run(mixed), atol=1e-12)
 
 
 def test_a_column_may_have_more_thresholds_than_a_rank_can_count():

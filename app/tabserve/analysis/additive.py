@@ -5,19 +5,14 @@ averaged over t from 0 to 1 (Owen, 1972). The link is written as a sum of waves,
 wave over all coalitions is a product with one factor for each feature. So nothing is sampled.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
+from tabserve.analysis.layers import Encoded
 from tabserve.engine.algebra import Linear
-from tabserve.engine.compose import Chain
-from tabserve.engine.encode import Encode
 from tabserve.engine.kernels import kernel
-from tabserve.engine.links import Apply, Normalise, Softmax
-from tabserve.engine.program import Program
 from tabserve.engine.step import Step
-from tabserve.inputs.rows import Indices, Matrix
+from tabserve.inputs.rows import Matrix
 
 # Gauss's points between 0 and 1, and their weights. Eight are exact for 16 features.
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -31,34 +26,24 @@ NEGLIGIBLE = 1e-10
 Complex = NDArray[np.complex128]
 
 
-@dataclass(frozen=True)
 class Additive:
-    encode: Encode | None
-    linear: Linear
-    link: Step
+    def __init__(self, linear: Linear, link: Step, given: Encoded) -> None:
+        inputs = np.concatenate([given.background, given.rows])
+        terms = np.zeros((len(inputs), given.features))
+        for feature in np.unique(given.owners):
+            own = given.owners == feature
+            terms[:, feature] = inputs[:, own] @ linear.weights[0, own]
+        self._backgrounds, self._rows = np.split(terms, [len(given.background)])
+        self._bias, self._link = linear.bias, link
 
-    def terms(self, inputs: Matrix, owners: Indices, features: int) -> Matrix:
-        """By row and feature. Constant columns go to the first feature, and cancel out."""
-        if (encode := self.encode) is not None:
-            sources = np.zeros(len(encode.defaults), np.int64)
-            sources[encode.scaled[:, 1]] = encode.scaled[:, 0]
-            for source, _, _, first, end in encode.lookups:
-                entries = slice(encode.state_starts[first], encode.state_starts[end])
-                sources[encode.entry_columns[entries]] = source
-            inputs, owners = encode.run(inputs), owners[sources]
-        terms = np.zeros((len(inputs), features))
-        for feature in np.unique(owners):
-            own = owners == feature
-            terms[:, feature] = inputs[:, own] @ self.linear.weights[0, own]
-        return terms
-
-    def shares(self, own: Matrix, backgrounds: Matrix, label: int) -> Matrix | None:
-        """From the terms of a row and of the background. None if the margin is too far out."""
+    def shares(self, row: int, label: int) -> Matrix | None:
+        """None if the margin is too far out."""
 
         def probability(margins: Matrix) -> Matrix:
-            return self.link.run(margins.reshape(-1, 1))[:, label]
+            return self._link.run(margins.reshape(-1, 1))[:, label]
 
-        starts, changes = backgrounds.sum(axis=1) + self.linear.bias, own - backgrounds
+        own, backgrounds = self._rows[row], self._backgrounds
+        starts, changes = backgrounds.sum(axis=1) + self._bias, own - backgrounds
         low = np.min(starts + np.minimum(changes, 0).sum(axis=1)) - ROOM
         span = np.max(starts + np.maximum(changes, 0).sum(axis=1)) + ROOM - low
         shares = np.arange(POINTS + 1) / POINTS
@@ -105,22 +90,3 @@ def spread(shares: Matrix, total: float, sizes: Matrix) -> Matrix:
     """Make shares add up to a total, by giving out what is left over in proportion to `sizes`."""
     weights = sizes if sizes.any() else np.ones(len(sizes))
     return np.asarray(shares + (total - shares.sum()) * weights / weights.sum())
-
-
-def as_additive(engine: object) -> Additive | None:
-    """The program, if it only encodes columns one by one, weighs them, and applies a link."""
-    if not isinstance(engine, Program) or engine.shared is not None:
-        return None
-    steps = list(engine.probabilities.steps) if isinstance(engine.probabilities, Chain) else []
-    encode = steps[0] if steps and isinstance(steps[0], Encode) else None
-    rest = steps[1:] if encode else steps
-    if len(rest) < 2:
-        return None
-    linear, *link = rest
-    is_link = all(isinstance(step, Softmax | Normalise | Apply | Linear) for step in link)
-    if not isinstance(linear, Linear) or not is_link or len(linear.bias) > 1:
-        return None
-    # A network's first layer is followed by further weights. A link starts with none.
-    if any(isinstance(step, Linear) for step in link[:2]):
-        return None
-    return Additive(encode, linear, Chain(tuple(link)))

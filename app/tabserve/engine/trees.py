@@ -89,6 +89,11 @@ class Trees(Step):
         return out
 
     @property
+    def blocks(self) -> Blocks | None:
+        """The trees as they are arranged for many rows, unless walking is always faster."""
+        return self._blocks[0]
+
+    @property
     def _has_set(self) -> Flags:
         if not len(self.node_sets):
             return np.zeros(len(self.nodes), bool)

@@ -9,8 +9,8 @@ from collections import Counter
 
 import numpy as np
 
+from tabserve.analysis.coalitions import background_size
 from tabserve.analysis.drift import BINS, training_bins
-from tabserve.analysis.explain import background_size
 from tabserve.analysis.mixing import Mixer, defined
 from tabserve.analysis.words import WORD
 from tabserve.bundles.seen import row_digests

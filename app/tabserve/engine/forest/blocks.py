@@ -38,24 +38,24 @@ class Blocks:
     ) -> None:
         """`spans` is as in `Shape`, or None for symmetric trees. Each tree has a number of leaves
         in `sizes`, a first output column in `outputs`, and a run of rows in `values`."""
-        self._conditions, self._bias, self._symmetric = conditions, bias, spans is None
+        self.conditions, self.bias, self.symmetric = conditions, bias, spans is None
         splits = np.frexp(sizes)[1] - 1 if spans is None else sizes - 1
         ends = np.cumsum(splits)
         trees = np.column_stack([ends - splits, ends, np.cumsum(sizes) - sizes, outputs])
-        self._trees, self._most_leaves = _grouped(trees, len(values)), int(sizes.max(initial=1))
-        self._splits = np.empty((len(conditions.of_split), 4), np.uint32)
-        self._splits[:, 0], self._splits[:, 1:] = conditions.of_split, 0 if spans is None else spans
-        self._values = np.zeros((values.shape[1], len(values) + 1))
-        self._values[:, :-1] = values.T
+        self.trees, self.most_leaves = _grouped(trees, len(values)), int(sizes.max(initial=1))
+        self.splits = np.empty((len(conditions.of_split), 4), np.uint32)
+        self.splits[:, 0], self.splits[:, 1:] = conditions.of_split, 0 if spans is None else spans
+        self.values = np.zeros((values.shape[1], len(values) + 1))
+        self.values[:, :-1] = values.T
         self.sums(np.empty((0, 1)))  # Compiles the kernels, so that no request waits for them.
 
     def sums(self, x: Matrix) -> Matrix:
-        out, sums = np.empty((len(x), len(self._bias))), np.empty((len(self._bias), ROWS))
-        beyond, digits = bit_table(self._most_leaves + 1), bit_table(GROUP * DIGITS)
+        out, sums = np.empty((len(x), len(self.bias))), np.empty((len(self.bias), ROWS))
+        beyond, digits = bit_table(self.most_leaves + 1), bit_table(GROUP * DIGITS)
         leaves = as_bytes(digits)
-        high = leaves[GROUP * ROWS :] if self._most_leaves > 256 else None
-        trees = self._trees, self._splits, self._symmetric, self._values, self._bias
-        for block, met in self._conditions.tested(x):
+        high = leaves[GROUP * ROWS :] if self.most_leaves > 256 else None
+        trees = self.trees, self.splits, self.symmetric, self.values, self.bias
+        for block, met in self.conditions.tested(x):
             _add_trees(out[block], *trees, met, beyond, digits, leaves, high, sums)
         return out
 

@@ -39,6 +39,7 @@ class Conditions:
 
     def __init__(self, questions: Questions, sets: Bytes, categories: int) -> None:
         """Each row of `sets` has a bit for each of the categories."""
+        self.columns = questions.columns
         self.of_split = np.empty(len(questions.sets), np.uint32)
         self._find_sets(questions, sets, categories)
         self._find_thresholds(questions)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 WORDS = 8
 TILE = 8
 COUNTED = 32
+LANES = 64
 
 Bits = NDArray[Any]
 """`WORDS` of uint64. Kernels may combine them with `&`, `|` and `^`, and shift each by a number."""
@@ -57,6 +58,40 @@ def count_below(
     found, chosen = values[at + np.arange(COUNTED)], limits[first + step * np.arange(total)]
     below = np.sum(found[:, None] > chosen, axis=1)
     counts[to + np.arange(COUNTED)] = np.where(np.isnan(found), 128, below)
+
+
+def _packed(flags: Flat) -> np.uint64:
+    return np.uint64(np.packbits(flags, bitorder="little").view("<u8")[0])
+
+
+def _lanes(at: Any) -> Flat:
+    return int(at) + np.arange(LANES)
+
+
+def bits_at(values: Flat, at: Any, digit: int) -> np.uint64:
+    """One binary digit of each of `LANES` bytes."""
+    return _packed(values[_lanes(at)] >> digit & 1)
+
+
+def less_than(first: Flat, at: Any, second: Flat, to: Any) -> np.uint64:
+    """A bit for each of `LANES` pairs."""
+    return _packed(first[_lanes(at)] < second[_lanes(to)])
+
+
+def lowest_bit(word: np.uint64) -> np.uint64:
+    """The place of the lowest bit that is 1."""
+    return np.uint64((int(word) & -int(word)).bit_length() - 1)
+
+
+def cut_runs(
+    runs: Flat, at: Any, late: Flat, to: Any, early: Flat, into: Any, cuts: Flat, by: Any, mask: Any
+) -> None:
+    """Part `LANES` runs, stored as their firsts and then their stops, at a cut for each. A run
+    whose bit of `mask` is 0 is late as a whole."""
+    firsts, stops = runs[_lanes(at)], runs[_lanes(at) + LANES]
+    chosen = np.where(mask >> np.arange(LANES, dtype=np.uint64) & 1, cuts[_lanes(by)], 0)
+    late[_lanes(to)], late[_lanes(to) + LANES] = np.maximum(firsts, chosen), stops
+    early[_lanes(into)], early[_lanes(into) + LANES] = firsts, np.minimum(stops, chosen)
 
 
 class _BitsType(types.Type):  # type: ignore[misc]
@@ -165,6 +200,36 @@ def _count_below(
     _store(builder, counts, builder.trunc(result, ir.VectorType(counts.type.pointee, COUNTED)))
 
 
+def _bits_at(builder: Any, values: Any, digit: Any) -> Any:
+    found, byte = _load(builder, values, LANES), ir.IntType(8)
+    bit = _spread(builder, builder.shl(byte(1), builder.trunc(digit, byte)), LANES)
+    flags = builder.icmp_unsigned("==", builder.and_(found, bit), bit)
+    return builder.bitcast(flags, ir.IntType(LANES))
+
+
+def _less_than(builder: Any, first: Any, second: Any) -> Any:
+    flags = builder.icmp_signed("<", _load(builder, first, LANES), _load(builder, second, LANES))
+    return builder.bitcast(flags, ir.IntType(LANES))
+
+
+def _lowest_bit(builder: Any, word: Any) -> Any:
+    return builder.cttz(word, cgutils.true_bit)
+
+
+def _cut_runs(builder: Any, runs: Any, late: Any, early: Any, cuts: Any, mask: Any) -> None:
+    def stops_of(firsts: Any) -> Any:
+        return builder.gep(firsts, [_INT(LANES)])
+
+    firsts, stops = _load(builder, runs, LANES), _load(builder, stops_of(runs), LANES)
+    flags = builder.bitcast(mask, ir.VectorType(cgutils.bool_t, LANES))
+    cut = builder.select(flags, _load(builder, cuts, LANES), firsts.type([0] * LANES))
+    _store(builder, late, builder.select(builder.icmp_signed(">", firsts, cut), firsts, cut))
+    _store(builder, stops_of(late), stops)
+    _store(builder, early, firsts)
+    ends = builder.select(builder.icmp_signed("<", stops, cut), stops, cut)
+    _store(builder, stops_of(early), ends)
+
+
 def _prefetch(builder: Any, start: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [start.type, _INT, _INT, _INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -180,6 +245,11 @@ _define(operator.xor, ir.IRBuilder.xor, _BITS, _BITS, _BITS)
 _define(operator.lshift, _shift_left, _BITS, _BITS, types.int64)
 _define(operator.rshift, _shift_right, _BITS, _BITS, types.int64)
 _define(prefetch, _prefetch, types.none, types.float64[::1], _INDEX)
+_STEPS = types.int16[::1], types.uint64
+_define(bits_at, _bits_at, types.uint64, types.uint8[::1], types.uint64, _INDEX)
+_define(less_than, _less_than, types.uint64, *_STEPS * 2)
+_define(lowest_bit, _lowest_bit, types.uint64, types.uint64)
+_define(cut_runs, _cut_runs, types.none, *_STEPS * 4, types.uint64)
 for _float in types.float32, types.float64:
     _place = _float[::1], _INDEX
     _define(turn_tile, _turn_tile, types.none, *_place, _INDEX, types.float64[::1], _INDEX, _INDEX)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabserve.analysis.explain import EXACT_ROWS
+from tabserve.analysis.coalitions import EXACT_ROWS
 from tabserve.api.protocols.exchange import Call
 from tabserve.api.service import Scored
 from tabserve.bundles.rules import label_index
