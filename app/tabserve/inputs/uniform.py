@@ -1,8 +1,9 @@
 """A large JSON array whose records all have the first one's keys, decoded with no dict for each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated, Any
 
 import orjson
@@ -16,18 +17,22 @@ _FLAT_RECORD = re.compile(rb"\[\s*(\{[^{}]*+\})")
 @dataclass(frozen=True)
 class UniformRecords(Sequence[dict[str, Any]]):
     names: tuple[str, ...]
-    rows: list[tuple[Any, ...]]
+    structs: list[Any]
+    as_tuple: Callable[[Any], tuple[Any, ...]]
     numbers: frozenset[str]
     """The names whose every value is a number or null."""
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.structs)
 
     def __getitem__(self, row: Any) -> Any:
-        return dict(zip(self.names, self.rows[row], strict=True))
+        return dict(zip(self.names, self.as_tuple(self.structs[row]), strict=True))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self.names, row, strict=True)) for row in self.rows)
+        return (dict(zip(self.names, row, strict=True)) for row in self.rows())
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        return map(self.as_tuple, self.structs)
 
 
 def field_of(records: Sequence[Any], name: str) -> list[Any]:
@@ -36,8 +41,7 @@ def field_of(records: Sequence[Any], name: str) -> list[Any]:
         return [record.get(name) for record in records]
     if name not in records.names:
         return [None] * len(records)
-    place = records.names.index(name)
-    return [row[place] for row in records.rows]
+    return list(map(attrgetter(f"field_{records.names.index(name)}"), records.structs))
 
 
 def decode_uniform(body: bytes, keys: Sequence[str] = ()) -> Any:
@@ -70,7 +74,7 @@ def decode_uniform(body: bytes, keys: Sequence[str] = ()) -> Any:
         rest = {key: orjson.loads(bytes(raw)) for key, raw in given if raw is not msgspec.UNSET}
     except ValueError:
         return None
-    uniform = UniformRecords(tuple(example), list(map(msgspec.structs.astuple, records)), numbers)
+    uniform = UniformRecords(tuple(example), records, msgspec.structs.astuple, numbers)
     return {keys[0]: uniform, **rest} if keys else uniform
 
 

@@ -200,16 +200,16 @@ class Validator:
 
     def _uniform_records(self, records: UniformRecords) -> Rows:
         names = self.schema.names
-        rows: list[Any] = records.rows
         if not set(names) <= set(records.names) <= self._known:
             return self.records(list(records))
-        if records.names != names:
-            rows = list(map(picker(list(map(records.names.index, names))), rows))
+        pick = tuple if records.names == names else picker(list(map(records.names.index, names)))
         if self._all_numbers and records.numbers.issuperset(names):
             with suppress(struct.error):  # A null cannot be packed.
-                if self._in_bounds((packed := self._packed(rows)).values):
-                    return packed
-        return self.rows(rows)
+                packed = starmap(self._pack, map(pick, records.rows()))
+                values = np.fromiter(packed, f"V{8 * self._width}", len(records)).view(np.float64)
+                if self._in_bounds(values := values.reshape(-1, self._width)):
+                    return Rows(values, {}, {})
+        return self.rows(list(map(pick, records.rows())))
 
     def _sparse_records(self, records: Sequence[Any]) -> Rows | None:
         """Valid records that leave out most features, in a time that goes by what they do give."""

@@ -1,6 +1,7 @@
 """A second process for work that would hold the GIL too long. It starts when first needed."""
 
 import asyncio
+import io
 import logging
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
@@ -27,8 +29,11 @@ log = logging.getLogger("tabserve")
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 # The memory that a binary table may take. A few kilobytes of one can unpack to any size.
 MIN_TABLE_BYTES, TABLE_BYTES_PER_CELL = 1024 * MB, 128
+PIECE_BYTES = 2**20
 
 T = TypeVar("T")
+
+_arriving = io.BytesIO()
 
 
 class Helper:
@@ -40,13 +45,23 @@ class Helper:
 
     async def run(self, task: Callable[..., T], *arguments: Any) -> T | None:
         """`task(service, *arguments)`, or None if the helper cannot start or lacks the model."""
-        listing = Listing.of(self.registry)
+        return await self._call(_run, self.settings, Listing.of(self.registry), task, arguments)
+
+    async def answer(self, call: Call, room: float) -> Answer | None:
+        """The body goes ahead in pieces. As one message, it would be copied whole four times."""
+        sent = max(0, len(call.body) - 1) // PIECE_BYTES * PIECE_BYTES
+        for at in range(0, sent, PIECE_BYTES):
+            if await self._call(_receive, at, call.body[at : at + PIECE_BYTES]) is None:
+                return None
+        return await self.run(_answer, replace(call, body=call.body[sent:]), sent, room)
+
+    async def _call(self, task: Callable[..., T], *arguments: Any) -> T | None:
         try:
             if self._pool is None:
                 self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
             others = set(multiprocessing.active_children())
             with _stop_signals_blocked():
-                work = self._pool.submit(_run, self.settings, listing, task, arguments)
+                work = self._pool.submit(task, *arguments)
             self._processes = set(multiprocessing.active_children()) - others or self._processes
             return await asyncio.wrap_future(work)
         except BrokenProcessPool:
@@ -66,7 +81,16 @@ class Helper:
             self._pool = None
 
 
-def answer_in_helper(service: Service, call: Call, room: float) -> Answer:
+def _receive(at: int, piece: bytes) -> int:
+    _arriving.seek(at)
+    return _arriving.write(piece)
+
+
+def _answer(service: Service, call: Call, sent: int, room: float) -> Answer:
+    """The call has only the end of its body, after the bytes that were `sent` ahead."""
+    _arriving.truncate(sent + _receive(sent, call.body))
+    call.body = _arriving.getvalue()
+    _arriving.truncate(0)
     allowed = max(MIN_TABLE_BYTES, TABLE_BYTES_PER_CELL * service.settings.max_cells)
     with memory_limited(allowed) if is_binary_table(call) else nullcontext():
         answer = Work(service, call).finish(room)

@@ -17,7 +17,7 @@ from tabserve.api.protocols.exchange import Action, Call, unavailable
 from tabserve.api.protocols.tables import is_binary_table, rough_rows
 from tabserve.api.server.batching import Batcher
 from tabserve.api.server.budget import Budget, Claim
-from tabserve.api.server.helper import Helper, answer_in_helper
+from tabserve.api.server.helper import Helper
 from tabserve.api.server.stages import Answer, Work, answer_together
 from tabserve.api.server.uploads import client_left
 from tabserve.api.service import Job, Service
@@ -170,7 +170,7 @@ class Placement:
         async with self._helper.turn:
             if left.done():
                 raise client_left()
-            answer = await self._helper.run(answer_in_helper, work.call, claim.room())
+            answer = await self._helper.answer(work.call, claim.room())
         if answer and answer.echo:
             answer.echo.call = work.call
         # The helper has no answer if it cannot start or load the model, which this process holds.

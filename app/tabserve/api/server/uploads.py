@@ -1,6 +1,7 @@
 """Receives request bodies, within the limits on their size, their time and the room for them."""
 
 import asyncio
+import io
 from time import monotonic
 from typing import Any
 
@@ -26,20 +27,19 @@ class Uploads:
         if declared > limit:
             raise too_many_bytes(self.settings)
         claim.check(declared)
-        task, size, parts = asyncio.current_task(), 0, []
+        task, body = asyncio.current_task(), io.BytesIO()
         self._started[task] = monotonic()
         try:
             while True:
                 message = await receive()
                 if message["type"] != "http.request":
                     raise client_left()
-                parts.append(part := message.get("body", b""))
-                size += len(part)
-                if size > limit:
+                body.write(message.get("body", b""))
+                if body.tell() > limit:
                     raise too_many_bytes(self.settings)
-                claim.ask(size)
+                claim.ask(body.tell())
                 if not message.get("more_body"):
-                    return b"".join(parts)
+                    return body.getvalue()
         except asyncio.CancelledError:
             if task is None or task in self._started:
                 raise
