@@ -99,7 +99,8 @@ def _results(job: Job, model: Model, table: Table) -> Generator[tuple[Any, Total
     options = job.options
     if _suits_polars(job, model, table):
         blocks = table.blocks(columnar.MIN_CHARACTERS)
-        return in_threads(partial(_score_by_columns, model), job, blocks, options.jobs)
+        threads = options.jobs or columnar.cores()
+        return in_threads(partial(_score_by_columns, model), job, blocks, threads)
     return in_order(_score_block, job, table.blocks(), options.jobs, options.dask)
 
 

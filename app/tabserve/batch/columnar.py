@@ -93,6 +93,13 @@ def _has_polars() -> bool:
     return find_spec("polars") is not None
 
 
+def cores() -> int:
+    """polars has counted them already, within a container's quota."""
+    import polars as pl
+
+    return pl.thread_pool_size()
+
+
 def read_block(block: Block, validator: Validator, columns: Columns) -> tuple[Cells, Rows] | None:
     """The block's cells and valid rows, if it is tidy and has every feature and no fault."""
     import polars as pl

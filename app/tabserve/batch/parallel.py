@@ -102,10 +102,9 @@ def in_order(
 
 
 def in_threads(
-    work: Callable[[Shared, Item], Result], shared: Shared, items: Iterator[Item], jobs: int | None
+    work: Callable[[Shared, Item], Result], shared: Shared, items: Iterator[Item], count: int
 ) -> Generator[Result]:
     """As `in_order`, for work that is mostly in kernels. Threads start at once."""
-    count = _cores(jobs)
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(count)
     try:
