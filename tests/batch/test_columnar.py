@@ -5,13 +5,18 @@ import io
 import random
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from tabserve.batch import columnar
 from tabserve.batch.bulk import BulkOptions, score_table
 from tabserve.batch.output import Answers, csv_rows
 from tabserve.batch.scoring import read_rows
+from tabserve.batch.series import plain_values
 from tabserve.errors import InvalidInputError, TooLargeError
+from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
 from tabserve.inputs.numbers import Notation
 from tabserve.inputs.schema import Feature, Schema
@@ -19,7 +24,7 @@ from tabserve.inputs.validation import Reading, Validator
 from tabserve.runtime.model import load_model
 from tabserve.table.delimited import Dialect, TextChunk
 from tabserve.table.options import ReadOptions
-from tabserve.table.reader import Block, read_text
+from tabserve.table.reader import Block, open_table, read_text
 from tests.inputs.outcomes import outcome
 from tests.samples import customers
 
@@ -38,7 +43,7 @@ USUAL = {
     "code": [7, 3.0, "007", "a,b", 'É"'],
     "flag": [True, 0, 1, "no", None],
     "note": ["hello", "=1+1", "-x", "-5", "-1.2.3", "-", "a;b", "\xa0@x", "it's", "年龄", "\\"],
-    "day": ["2024-01-31", None],
+    "day": ["2024-01-31", None, "2024-01-31 23:59:59", "1901-02-03T04:05:06.7Z", "3 Mar 2024"],
     "other": ["", 5, -0.5, "+1", "\tx", 'say "hi"', "''"],
 }
 ODD = [None, "\t", "x", -1001, 1e31, "1,5", "1_0", "inf", " 5", "5 ", "5\t", "a\nb", "a\rb", "\0"]
@@ -103,6 +108,23 @@ def test_a_block_is_read_and_written_as_it_is_row_by_row():
     assert accepted > 100
 
 
+def test_a_time_is_read_as_the_parser_reads_it_or_is_left_to_it():
+    rng, parse = random.Random(0), CellParser(FEATURES[-1], Notation())
+
+    def some_time():
+        year = rng.choice([1, 1899, 1900, 1969, 1970, 2024, 2100, 2199, 2200, 9999])
+        day = f"{year:04}-{rng.randint(0, 13):02}-{rng.choice([0, 1, 28, 29, 30, 31]):02}"
+        clock = ":".join(f"{rng.choice([0, 7, 23, 23, 24, 59, 60]):02}" for _ in range(3))
+        fraction = f"{rng.random():.10f}"[1 : rng.randint(1, 12)]
+        return day + rng.choice(" T") + clock + fraction + rng.choice(["", "", "Z", "+02:00", "\n"])
+
+    texts = [some_time() for _ in range(4000)]
+    days = plain_values(pl.Series(texts), parse)
+    read = np.flatnonzero(~np.isnan(days))
+    assert len(read) > 200
+    assert days[read].tolist() == [parse(texts[at]) for at in read]
+
+
 @pytest.fixture
 def model(models):
     return load_model(models / "customers" / "1")
@@ -130,6 +152,38 @@ def test_a_table_in_many_blocks_is_scored_the_same_either_way(model, tmp_path, m
     assert (scored(good), scored(bad, keep_going=True)) == expected
     with pytest.raises(InvalidInputError, match="Line 603"):
         scored(bad)
+
+
+@pytest.mark.parametrize(
+    ("source", "result"), [("csv", "parquet"), ("parquet", "csv"), ("parquet", "parquet")]
+)
+def test_parquet_is_read_and_written_the_same_either_way(
+    model, tmp_path, monkeypatch, source, result
+):
+    monkeypatch.setattr("tabserve.table.delimited.CHUNK_CHARACTERS", 2000)
+    monkeypatch.setattr("tabserve.table.parquet.CHUNK_CELLS", 300)
+    frame = customers(600, seed=3).assign(
+        seen=pd.Timestamp("2024-01-31 12:00", tz="UTC"),
+        note=pd.Categorical(["=1+1", "a\nb", None] * 200),
+        tags=[[1, 2]] * 600,
+    )
+    frame.iloc[500, 1] = None
+    given, out = tmp_path / f"in.{source}", tmp_path / f"out.{result}"
+    if source == "csv":
+        frame.drop(columns="note").to_csv(given, index=False)
+    else:
+        frame.to_parquet(given)
+
+    def scored():
+        with open_table(given, ReadOptions(), model.schema.names, known=True) as table:
+            totals = score_table(model, table, out, BulkOptions(), lambda: None)
+        return out.read_bytes() if result == "csv" else pq.read_table(out), totals
+
+    expected = scored()
+    monkeypatch.setattr(columnar, "MIN_CHARACTERS", 5000)
+    monkeypatch.delattr("tabserve.batch.bulk.in_order")
+    monkeypatch.delattr("tabserve.batch.bulk._score_by_rows")
+    assert scored() == expected
 
 
 def test_a_large_body_is_read_whole_and_within_its_limit(model, monkeypatch):

@@ -3,7 +3,7 @@
 import gc
 import tempfile
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,18 +13,16 @@ import numpy as np
 
 from tabserve.batch import columnar, output, scoring
 from tabserve.batch.destination import is_parquet, whole_or_nothing
+from tabserve.batch.echo import arrow_inputs
 from tabserve.batch.parallel import in_order, in_threads
 from tabserve.batch.reasons import reason_columns, reason_names
 from tabserve.bundles.manifest import MANIFEST
-from tabserve.errors import CellError
 from tabserve.inputs import leniency
-from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
-from tabserve.inputs.schema import Feature
 from tabserve.inputs.validation import Reading
 from tabserve.runtime.model import Model, load_model
 from tabserve.table.notations import reading_of
-from tabserve.table.parquet import ArrowChunk, arrow
+from tabserve.table.parquet import arrow
 from tabserve.table.reader import Block, Cells, Table
 
 
@@ -107,9 +105,9 @@ def _results(job: Job, model: Model, table: Table) -> Generator[tuple[Any, Total
 def _suits_polars(job: Job, model: Model, table: Table) -> bool:
     """polars and the kernels run side by side in threads. Python needs processes for that."""
     options, kinds = job.options, {feature.kind for feature in model.schema.features}
-    if options.dask or options.journal or options.reasons or job.parquet:
+    if options.dask or options.journal or options.reasons:
         return False
-    if model.manifest.engine != "compiled" or kinds & {"text", "date"}:
+    if model.manifest.engine != "compiled" or "text" in kinds:
         return False
     first = next(table.blocks(columnar.MIN_CHARACTERS), None)
     if first is None or not columnar.is_worth_trying(first):
@@ -188,7 +186,8 @@ def _output(
         found = scoring.spread(found, sifted.good, count)
         found.notes.insert(1, [sifted.errors.get(row, "") for row in range(count)])
     if job.parquet:
-        content = output.arrow_batch(_arrow_inputs(job, model, block, cells), found, job.names)
+        inputs = arrow_inputs(block, cells, model.schema, job.reading, job.columns)
+        content = output.arrow_batch(inputs, found, job.names)
     else:
         content = output.csv_rows(cells.rows, found)
     return content, Totals(count, len(sifted.errors), leniency.tally(sifted.scores.warnings))
@@ -211,36 +210,3 @@ def _record(
         return list(map(columnar.column_at(cells.rows, place).__getitem__, sifted.good))
 
     return record_block(address, model, sifted.rows, sifted.scores, column)
-
-
-def _arrow_inputs(job: Job, model: Model, block: Block, cells: Cells) -> list[Any]:
-    """The input's columns: as they were if from Parquet, else number features as numbers."""
-    if isinstance(block.chunk, ArrowChunk):
-        return list(block.chunk.batch.columns)
-    pa = arrow()
-    columns = [
-        pa.array(columnar.column_at(cells.rows, at), pa.string()) for at in range(block.width)
-    ]
-    for feature, notation, place in zip(
-        model.schema.features, job.reading.notations, job.columns.places, strict=True
-    ):
-        if feature.kind == "number" and place is not None:
-            parse = CellParser(_unbounded(feature), notation, from_table=True, settled=True)
-            distinct = columns[place].dictionary_encode()
-            numbers = [_number_or_null(parse, text) for text in distinct.dictionary.to_pylist()]
-            columns[place] = pa.array(numbers, pa.float64(), from_pandas=True).take(
-                distinct.indices
-            )
-    return columns
-
-
-def _unbounded(feature: Feature) -> Feature:
-    """The feature as it is written, whatever the model makes of its value."""
-    anything = {"minimum": None, "maximum": None, "allowed": (), "missing": ()}
-    return feature.model_copy(update=anything)
-
-
-def _number_or_null(parse: CellParser, text: str) -> float | str | None:
-    with suppress(CellError):
-        return parse(text)
-    return None

@@ -1,4 +1,4 @@
-"""Large, tidy delimited text, read and written by polars with no Python string for each cell.
+"""Large Parquet or tidy delimited text, handled by polars with no Python string for each cell.
 
 As with `inputs/shortcuts.py`, it accepts only some of what the table reader and the parser accept,
 with the same result. Whatever it turns down goes to them, and so does every error.
@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from tabserve.batch.series import parsed_values, plain_values
 from tabserve.errors import CellError, TabserveError
 from tabserve.inputs.cells import CellParser
 from tabserve.inputs.columns import Columns
 from tabserve.inputs.rows import Indices, Matrix, Rows
-from tabserve.inputs.shortcuts import bounds, takes_any_number
 from tabserve.inputs.validation import Validator
 from tabserve.table.delimited import TextChunk
+from tabserve.table.parquet import ArrowChunk, arrow
 from tabserve.table.reader import Block, Cells
 
 # The table reader is done with less text than this before polars has been imported.
@@ -82,9 +83,16 @@ def column_at(rows: Sequence[Sequence[Any]], place: int) -> list[Any]:
     return [row[place] for row in rows]
 
 
+def arrow_texts(rows: Sequence[Sequence[Any]], place: int) -> Any:
+    pa = arrow()
+    if isinstance(rows, FrameRows):
+        return rows.frame.to_series(place).to_arrow().cast(pa.string())
+    return pa.array(column_at(rows, place), pa.string())
+
+
 def is_worth_trying(block: Block) -> bool:
-    is_large = isinstance(block.chunk, TextChunk) and len(block.chunk.text) >= MIN_CHARACTERS
-    return is_large and _has_polars()
+    is_large = block.chunk.characters >= MIN_CHARACTERS
+    return is_large and isinstance(block.chunk, TextChunk | ArrowChunk) and _has_polars()
 
 
 @cache
@@ -97,18 +105,24 @@ def cores() -> int:
     """polars has counted them already, within a container's quota."""
     import polars as pl
 
-    return pl.thread_pool_size()
+    return int(pl.thread_pool_size())
 
 
 def read_block(block: Block, validator: Validator, columns: Columns) -> tuple[Cells, Rows] | None:
     """The block's cells and valid rows, if it is tidy and has every feature and no fault."""
     import polars as pl
 
-    if None in columns.places or validator.percentages or not isinstance(block.chunk, TextChunk):
+    chunk = block.chunk
+    if None in columns.places or validator.percentages:
         return None
-    first_line = max(block.chunk.first_line, block.first_line or 0)
+    if not isinstance(chunk, TextChunk | ArrowChunk):
+        return None
+    first_line = max(chunk.first_line, block.first_line or 0)
     try:
-        frame = _tidy_frame(block.chunk, first_line, block.width)
+        if isinstance(chunk, ArrowChunk):
+            frame = pl.DataFrame({str(at): each for at, each in enumerate(chunk.texts())})
+        else:
+            frame = _tidy_frame(chunk, first_line, block.width)
         if frame is None or _may_hold_header(frame, block.header):
             return None
         cells = FrameRows(frame, set())
@@ -152,9 +166,6 @@ def _may_hold_header(frame: Any, header: list[str] | None) -> bool:
 
 
 def _parsed(cells: FrameRows, parsers: Sequence[CellParser], places: Sequence[Any]) -> Rows:
-    """polars reads the plain numbers, and the parser reads each other value once."""
-    import polars as pl
-
     values, texts = np.zeros((len(parsers), len(cells))), {}
     for at, (parse, place) in enumerate(zip(parsers, places, strict=True)):
         column = cells.frame.to_series(place)
@@ -163,24 +174,9 @@ def _parsed(cells: FrameRows, parsers: Sequence[CellParser], places: Sequence[An
             texts[at] = [each if isinstance(each, str) else "" for each in meanings]
             values[at] = [0.0 if isinstance(each, str) else each for each in meanings]
             continue
-        others = np.ones(len(column), bool)
-        if takes_any_number(parse):
-            values[at] = _numbers(column, parse.notation.decimal)
-            low, high = bounds(parse.feature)
-            others = ~((values[at] >= low) & (values[at] <= high))
-        if others.any():
-            rest = column.filter(others)
-            known = {text: parse(text) for text in rest.unique().to_list()}
-            values[at, others] = rest.replace_strict(known, return_dtype=pl.Float64).to_numpy()
-        elif parse.notation.decimal != ",":
+        values[at] = plain_values(column, parse)
+        if (others := np.isnan(values[at])).any():
+            values[at, others] = parsed_values(column.filter(others), parse)
+        elif parse.feature.kind == "number" and parse.notation.decimal != ",":
             cells.numbers.add(column.name)
     return Rows(np.ascontiguousarray(values.T), texts, {})
-
-
-def _numbers(column: Any, mark: str | None) -> Any:
-    """NaN for a cell that is not a plain number with this decimal mark."""
-    if mark != ".":
-        column = column.str.replace(".", "?", literal=True)
-    if mark == ",":
-        column = column.str.replace(",", ".", literal=True)
-    return column.cast(float, strict=False).to_numpy()

@@ -105,4 +105,4 @@ def arrow_batch(inputs: list[Any], answers: Answers, names: Sequence[str]) -> An
         *(pa.array(column, from_pandas=True) for column in answers.probabilities.T),
         *map(_arrow_column, names[-len(answers.notes) :], answers.notes),
     ]
-    return pa.RecordBatch.from_arrays(columns, names)
+    return pa.Table.from_arrays(columns, names)

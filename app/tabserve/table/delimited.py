@@ -5,7 +5,7 @@ import io
 import re
 import threading
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 
 from tabserve.errors import TableError
 from tabserve.inputs.spellings import fold
-from tabserve.table.source import Chunk, Records, Source
+from tabserve.table.source import Records, Source
 
 DELIMITERS = ",;\t| "
 CHUNK_CHARACTERS = 2**18
@@ -86,6 +86,13 @@ class TextChunk:
             ) from None
         return rows, starts
 
+    @property
+    def characters(self) -> int:
+        return len(self.text)
+
+    def followed_by(self, others: Sequence["TextChunk"]) -> "TextChunk":
+        return replace(self, text="".join(each.text for each in (self, *others)))
+
     def may_have_marks(self) -> bool:
         commas_are_in_cells = self.dialect.delimiter != "," or self._has_quotes()
         return "." in self.text or (commas_are_in_cells and "," in self.text)
@@ -144,19 +151,6 @@ def delimited_text(
 
     separator = None if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     return Source(chunks, lambda: (stream.tell(), size), delimiter=separator)
-
-
-def joined(chunks: Iterator[Chunk], characters: int) -> Iterator[Chunk]:
-    """Chunks of text, put together up to a size. Any others come as they are."""
-    for first in chunks:
-        if not isinstance(first, TextChunk):
-            yield first
-            continue
-        texts, size = [first.text], len(first.text)
-        while size < characters and isinstance(following := next(chunks, None), TextChunk):
-            texts.append(following.text)
-            size += len(following.text)
-        yield replace(first, text="".join(texts))
 
 
 def _count_lines(text: str) -> int:

@@ -1,14 +1,15 @@
 """A Parquet file, or a folder of them, as the text cells that a CSV file would give."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import IO, Any
 
 from tabserve.errors import TableError
 from tabserve.inputs.spellings import as_text
-from tabserve.table.source import CHUNK_CELLS, Records, Source, check_width
+from tabserve.table.source import CELL_CHARACTERS, CHUNK_CELLS, Records, Source, check_width
 
 TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -26,24 +27,36 @@ def arrow(needed_for: str = "Parquet") -> Any:
 
 @dataclass(frozen=True)
 class ArrowChunk:
-    """Keeps its Arrow batch, so that Parquet output can keep the input's types."""
+    """Keeps its Arrow table, so that Parquet output can keep the input's types."""
 
-    batch: Any
+    table: Any
     first_line: int
 
+    def texts(self, limit: int | None = None) -> list[Any]:
+        """Each column, as Arrow strings."""
+        return [_texts(column) for column in self.table[:limit].columns]
+
     def records(self, limit: int | None = None) -> Records:
-        columns = [_texts(column) for column in self.batch[:limit].columns]
+        columns = [column.to_pylist() for column in self.texts(limit)]
         rows = list(map(list, zip(*columns, strict=True)))
         return rows, range(self.first_line, self.first_line + len(rows))
 
     def may_have_marks(self) -> bool:
         return True
 
+    @property
+    def characters(self) -> int:
+        return CELL_CHARACTERS * prod(self.table.shape)
 
-def _texts(column: Any) -> list[str]:
+    def followed_by(self, others: Sequence["ArrowChunk"]) -> "ArrowChunk":
+        whole = arrow().concat_tables(each.table for each in (self, *others))
+        return ArrowChunk(whole, self.first_line)
+
+
+def _texts(column: Any) -> Any:
     pa = arrow()
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = column.cast(column.type.value_type)
     if pa.types.is_duration(column.type):
         ticks = column.cast("int64").cast("float64", safe=False)
         column = pa.compute.divide(ticks, TICKS_PER_SECOND[column.type.unit])
@@ -52,8 +65,9 @@ def _texts(column: Any) -> list[str]:
         column = column.cast("float64")
     elif not (_is_text(kind) or pa.types.is_primitive(kind)) or pa.types.is_interval(kind):
         values = column.to_pylist()
-        return [value.hex() if isinstance(value, bytes) else as_text(value) for value in values]
-    return column.cast("string").fill_null("").to_pylist()  # type: ignore[no-any-return]
+        texts = [value.hex() if isinstance(value, bytes) else as_text(value) for value in values]
+        return pa.array(texts, pa.string())
+    return column.cast("string").fill_null("")
 
 
 def _is_text(kind: Any) -> bool:
@@ -118,10 +132,10 @@ def _source(schema: Any, rows: int, batches: Callable[[int], Iterator[Any]]) -> 
         done = 0
         with _explained():
             for batch in batches(max(1, CHUNK_CELLS // max(1, len(schema.names)))):
-                yield ArrowChunk(batch, done + 2)
+                yield ArrowChunk(arrow().Table.from_batches([batch]), done + 2)
                 done += len(batch)
         if not done:  # The output still needs the columns' types.
-            yield ArrowChunk(arrow().RecordBatch.from_pylist([], schema), 2)
+            yield ArrowChunk(schema.empty_table(), 2)
 
     typed = frozenset(at for at, kind in enumerate(schema.types) if not _is_text(kind))
     return Source(chunks, lambda: (done, rows), tuple(schema.names), typed=typed)

@@ -14,12 +14,12 @@ from tabserve.inputs.columns import generated_name
 from tabserve.inputs.numbers import Decimal
 from tabserve.inputs.spellings import fold
 from tabserve.table import formats, layout
-from tabserve.table.delimited import decoding, delimited_text, joined
+from tabserve.table.delimited import decoding, delimited_text
 from tabserve.table.encoding import find_encoding
 from tabserve.table.options import ReadOptions
 from tabserve.table.parquet import parquet_file, parquet_folder
 from tabserve.table.records import JSON_START, json_records
-from tabserve.table.source import Chunk, Source, check_width
+from tabserve.table.source import Chunk, Source, check_width, joined
 from tabserve.table.workbook import workbook
 
 SAMPLE_ROWS = 1000
@@ -91,7 +91,7 @@ class Table:
     def blocks(self, characters: int = 0) -> Iterator[Block]:
         """A pass over the rows. Only the latest pass may be continued.
 
-        In delimited text, each block but the last has at least that many `characters`.
+        Each block but the last has at least that many `characters`.
         """
         for chunk in joined(self.source.chunks(), characters):
             yield Block(chunk, self.first_line, self.width, self.header_row)
