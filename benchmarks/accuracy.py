@@ -147,7 +147,7 @@ def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> 
 
 
 def main(extra: Sequence[str]) -> None:
-    """Against its default. `extra` is `design`, or tables as FILE.csv:TARGET."""
+    """Against its default. `extra` is `design`, names of held-out tables, or FILE.csv:TARGET."""
     _report("its default", _tables(extra), None)
 
 
@@ -161,6 +161,8 @@ def _tables(extra: Sequence[str]) -> Tables:
         return held_out_tables()
     if list(extra) == ["design"]:
         return design_tables()
+    if not any(":" in each for each in extra):
+        return {name: table for name, table in held_out_tables().items() if name in extra}
     pairs = [each.rsplit(":", 1) for each in extra]
     return {Path(path).stem: (pd.read_csv(path), target) for path, target in pairs}
 

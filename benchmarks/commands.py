@@ -3,9 +3,13 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
 from operator import attrgetter
 
+import numpy as np
+import pandas as pd
 import polars
 
 from benchmarks.engine import trained
@@ -75,6 +79,25 @@ def bulk(_: Sequence[str]) -> None:
         "The script's",
     ]
     print_table("A million-row CSV", header, (_against_polars(*case) for case in BULK_CASES))
+    print_table("A million narrow rows", ["Table", "Input", "Output", "Seconds"], _by_format())
+
+
+def _by_format() -> Iterator[list[object]]:
+    def with_times(rows: int, seed: int) -> pd.DataFrame:
+        seconds = np.random.default_rng(seed).integers(1_600_000_000, 1_700_000_000, rows)
+        return generated(rows, 4, seed=seed).assign(at=pd.to_datetime(seconds, unit="s"))
+
+    makers = {"4 numbers": partial(generated, numbers=4), "4 numbers and a time": with_times}
+    for name, make in makers.items():
+        shutil.rmtree(folder := WORK / "bulk", ignore_errors=True)
+        trained(make(5000, seed=0), "bulk", folder, estimator="logistic")
+        rows = polars.from_pandas(make(1_000_000, seed=1).drop(columns="y"))
+        rows.write_csv(WORK / "million.csv")
+        rows.write_parquet(WORK / "million.parquet")
+        for source, result in product(("csv", "parquet"), repeat=2):
+            files = [WORK / f"million.{source}", "--output", WORK / f"scored.{result}"]
+            command = [*TABSERVE, "predict", "bulk", *files, "--models", folder]
+            yield [name, source, result, _median([run(command) for _ in range(3)]).seconds]
 
 
 def _against_polars(numbers: int, categories: int, kind: str, rounds: int) -> list[object]:

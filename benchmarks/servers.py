@@ -7,13 +7,14 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from statistics import median
 
 import httpx
 import psutil
 
-from benchmarks.harness import ONE_THREAD, WORK, environment, family, pinned
+from benchmarks.harness import ONE_THREAD, WORK, environment, family, megabytes, pinned
 
 START_SECONDS = 120
 REPLY_HEAD = re.compile(rb"(?is).*?content-length: *(\d+).*?\r\n\r\n")
@@ -161,6 +162,15 @@ def serving(
             yield Server(url, process.pid, time.perf_counter() - start)
         finally:
             _stop(process)
+
+
+def start_figures(start: Callable[[], AbstractContextManager[Server]]) -> list[float]:
+    """The seconds to the first answer and the megabytes then, as medians of five starts."""
+    found = []
+    for _ in range(5):
+        with start() as server:
+            found.append((server.start_seconds, megabytes(server.pid)))
+    return list(map(median, zip(*found, strict=True)))
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer
 from benchmarks import subjects
 from benchmarks.chart import Result, draw
 from benchmarks.harness import HERE, TABSERVE, WORK, megabytes, peer_python, print_table, run
-from benchmarks.servers import Request, Server, free_port, serving
+from benchmarks.servers import Request, Server, free_port, serving, start_figures
 from benchmarks.subjects import Subject
 
 PEERS = HERE / "peers"
@@ -174,8 +174,8 @@ def starts(subject: Subject) -> list[object]:
     with tempfile.TemporaryDirectory() as cache:
         with tabserve(subject, NUMBA_CACHE_DIR=cache) as cold:
             cold_figures = cold.start_seconds, megabytes(cold.pid)
-        with tabserve(subject, NUMBA_CACHE_DIR=cache) as warm:
-            return [subject.name, warm.start_seconds, megabytes(warm.pid), *cold_figures]
+        warm_figures = start_figures(partial(tabserve, subject, NUMBA_CACHE_DIR=cache))
+        return [subject.name, *warm_figures, *cold_figures]
 
 
 def compare(peers: Sequence[Peer], only: Sequence[str]) -> list[Subject]:

@@ -17,13 +17,12 @@ from benchmarks.harness import (
     NO_TELEMETRY,
     ONE_THREAD,
     TABSERVE,
-    megabytes,
     peer_python,
     pinned,
     print_table,
     run,
 )
-from benchmarks.servers import Request, Server, free_port, serving
+from benchmarks.servers import Request, Server, free_port, serving, start_figures
 from benchmarks.serving import race as serving_race
 from tabserve.inputs.frames import from_frame
 from tabserve.runtime.model import load_model
@@ -136,7 +135,6 @@ def interfaces(booster: Booster) -> list[object]:
     body, headers = json.dumps(records), {"Content-Type": "application/json"}
     [in_python] = race([lambda: model.predict_proba(frame)])
     with served(booster) as server:
-        start, memory = server.start_seconds, megabytes(server.pid)
         url = f"{server.url}/models/{booster.name}/predict_proba"
         replies = [
             httpx.post(url, content=body, headers=headers, timeout=60) for _ in range(ROUNDS)
@@ -151,7 +149,8 @@ def interfaces(booster: Booster) -> list[object]:
     bulk = run(pinned(0, [*command, "--output", out]), **ONE_THREAD)
     table.unlink()
     times = in_python, as_json.total_seconds(), bulk.seconds * ROWS / BULK_ROWS
-    return [*described(booster), *(seconds * 1e3 for seconds in times), start, memory]
+    starting = start_figures(lambda: served(booster))
+    return [*described(booster), *(seconds * 1e3 for seconds in times), *starting]
 
 
 def main(_: Sequence[str]) -> None:
