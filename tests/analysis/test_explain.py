@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 import shap
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import tabserve
 from tabserve.analysis import coalitions, explain
 from tabserve.analysis.importance import loss_rises
 from tabserve.analysis.mixing import Mixer
+from tabserve.batch.reasons import reason_columns
 from tabserve.inputs.frames import from_frame
 from tabserve.inputs.rows import Rows
 from tabserve.runtime.model import load_model
@@ -218,3 +220,14 @@ def test_following_the_trees_gives_what_scoring_each_mixture_gives(monkeypatch, 
     scored = explain.explain(model, rows, labels).contributions
     np.testing.assert_allclose(followed, scored, atol=1e-12)
     assert alone[0].tolist() == followed[70].tolist()
+
+
+def test_a_feature_that_made_no_difference_is_never_a_reason():
+    frame = applicants(300)[["n5", "n0", "n1"]]
+    stump = DecisionTreeClassifier(max_depth=1).fit(frame, frame.n0 > 0)
+    model = tabserve.import_model(stump, frame)._model
+    rows = from_frame(model.validator, frame[:20])
+    first, shares, second, blanks = reason_columns(model, rows, SECOND.repeat(20), 2)
+    assert set(first) == {"n0"}
+    assert min(shares) < 0 < max(shares)
+    assert set(second) == set(blanks) == {""}

@@ -100,7 +100,7 @@ def test_a_block_is_read_and_written_as_it_is_row_by_row():
         assert columnar.column_at(ours.rows, 1) == [row[1] for row in theirs.rows]
         assert outcome(found.__getitem__, 1) == outcome(columns.validate, validator, theirs.rows)
         count = len(theirs.rows)
-        notes = [rng.choices(["", "a, b"], k=count), [-0.25, *[1e-7] * (count - 1)]]
+        notes = [rng.choices(["", "a, b"], k=count), rng.choices([-0.25, 1e-7, ""], k=count)]
         probabilities = np.array([[rng.random() ** 20, rng.randint(0, 1)] for _ in range(count)])
         answers = Answers(["=a", 1], ["=a", "1"], np.arange(count) % 2, probabilities, notes)
         assert csv_rows(ours.rows, answers) == csv_rows(theirs.rows, answers)

@@ -7,6 +7,7 @@ with the same result. Whatever it turns down goes to them, and so does every err
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -68,7 +69,9 @@ class FrameRows(Sequence[list[str]]):
 def _texts(values: list[Any]) -> Any:
     import polars as pl
 
-    return pl.Series(values if isinstance(values[0], str) else list(map(str, values)))
+    with suppress(TypeError):
+        return pl.Series(values, dtype=pl.String)
+    return pl.Series(list(map(str, values)))
 
 
 def _escaped(column: Any, escape: Escape) -> Any:
