@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import ensemble, neighbors, tree
 
 import tabserve
-from tabserve.engine import curves, grams, storage
+from tabserve.engine import curves, grams, splines, storage
 from tabserve.engine.compose import chain
 from tabserve.engine.step import Step
 from tabserve.engine.storage import parts
@@ -185,12 +185,17 @@ def test_terms_that_pass_their_check_stay_in_bounds(analyzer, monkeypatch):
     "step",
     [
         curves.Quantiles(np.array([[0.0, 1, 1], [2, 1, np.nan]]), np.linspace(0, 1, 3), True, True),
-        curves.Splines(np.array([[0.0, 1], [np.nan, -1]]), np.ones((6, 2, 3)), False),
-        curves.Splines(np.array([[0.0, 1], [1, 1]]), np.ones((6, 2, 3)), True),
+        splines.BSplines(
+            np.array([[0.0, 1, 2, 3], [np.nan, -1, 0, 0]]), 1, 2, False, np.ones((2, 4, 2))
+        ),
+        splines.BSplines(np.array([[0.0, 1, 2, 3], [1, 1, 1, 1]]), 1, 1, True, np.ones((0, 4, 1))),
+        splines.Splines(np.array([[0.0, 1], [np.nan, -1]]), np.ones((6, 2, 3)), False),
+        splines.Splines(np.array([[0.0, 1], [1, 1]]), np.ones((6, 2, 3)), True),
     ],
 )
 def test_curves_that_pass_their_check_stay_in_bounds(step, monkeypatch):
     as_python(monkeypatch, curves)
+    as_python(monkeypatch, splines)
     x = np.repeat([[-np.inf], [-1], [0.5], [1], [3], [np.inf], [np.nan]], 2, axis=1)
     for broken in step, *accepted_forgeries(step, 2):
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Steps that send each number along a fitted curve."""
+"""A step that sends each number along a fitted curve."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabserve.engine.kernels import kernel
-from tabserve.engine.step import Floats1, Floats2, Floats3, Step
+from tabserve.engine.step import Floats1, Floats2, Step
 from tabserve.inputs.rows import Matrix
 
 # scikit-learn keeps this far from 0 and 1, where a normal quantile is infinite.
@@ -99,54 +99,3 @@ def _normal_score(share: float) -> float:
         step = error * math.sqrt(2 * math.pi) * math.exp(score * score / 2)
         score -= step / (1 + score * step / 2)
     return score if share < 0.5 else -score
-
-
-@dataclass(frozen=True, eq=False)
-class Splines(Step):
-    """Piecewise polynomials of each column, side by side. NaN gives zeros.
-
-    A piece starts at each knot, and another lies below the first. Its variable is the distance
-    from its knot.
-    """
-
-    knots: Floats2
-    """A row for each column."""
-    coefficients: Floats3
-    """By piece, through all the columns, then by output, then from the highest power down."""
-    periodic: bool
-
-    def check(self, width: int) -> int:
-        columns, count = self.knots.shape
-        self.require(
-            columns == width and count and len(self.coefficients) == width * (count + 1),
-            "arrays that do not match",
-        )
-        return width * int(self.coefficients.shape[1])
-
-    def run(self, x: Matrix) -> Matrix:
-        out = np.zeros((len(x), x.shape[1] * self.coefficients.shape[1]))
-        _splines(x, out, self.knots, self.coefficients, self.periodic)
-        return out
-
-
-@kernel()
-def _splines(x: Matrix, out: Matrix, knots: Matrix, coefficients: Matrix, periodic: bool) -> None:
-    count, outputs = knots.shape[1], coefficients.shape[1]
-    for row in range(len(x)):
-        for column in range(x.shape[1]):
-            value, low, high = x[row, column], knots[column, 0], knots[column, count - 1]
-            if value != value:
-                continue
-            if periodic:
-                value = low + (value - low) % (high - low) if high > low else 0.0
-            piece = 0
-            for knot in range(count - 1):
-                piece += knots[column, knot] <= value
-            piece = count if value >= high else piece
-            distance = value - knots[column, max(piece - 1, 0)]
-            for output in range(outputs):
-                total = 0.0
-                for power in range(coefficients.shape[2]):
-                    total *= distance
-                    total += coefficients[column * (count + 1) + piece, output, power]
-                out[row, column * outputs + output] = total

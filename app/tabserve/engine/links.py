@@ -59,6 +59,18 @@ class Apply32(Apply):
         return FUNCTIONS[self.function](single).astype(np.float64)
 
 
+@dataclass(frozen=True, eq=False)
+class Clip(Step):
+    low: float
+    high: float
+
+    def check(self, width: int) -> int:
+        return width
+
+    def run(self, x: Matrix) -> Matrix:
+        return np.clip(x, self.low, self.high)
+
+
 class _Link(Step):
     """Gives a probability per class. A single input column stands for the second of two."""
 

@@ -2,18 +2,21 @@
 
 import category_encoders
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import ensemble, naive_bayes, svm
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+import tabserve
 from tabserve.errors import TabserveError
 from tabserve_training.compile.category_encoders import ONE_COLUMN
 from tabserve_training.compile.columns import Source, materialise
@@ -96,6 +99,8 @@ def test_curves_agree_on_beside_and_beyond_their_knots(curve, seed):
     step.check(2)
     probe = np.vstack([x, x + 1e-9, x - 1e-9, x * 1.5 - 2, [[np.nan, np.nan]]])
     np.testing.assert_allclose(step.run(probe), curve.transform(probe), rtol=1e-9, atol=1e-9)
+    if isinstance(curve, pre.SplineTransformer):  # Trees can split on the last bit.
+        np.testing.assert_array_equal(step.run(probe), curve.transform(probe))
 
 
 def encoded(encoder):
@@ -146,3 +151,26 @@ def test_a_spline_is_exactly_zero_where_the_original_is(extrapolation):
     step = materialise(transform(spline, Source(None, 1).columns()))
     probe = np.vstack([x, [[-1], [2]]])
     np.testing.assert_array_equal(step.run(probe) == 0, spline.transform(probe) == 0)
+
+
+BEFORE_TREES = {
+    "splines": pre.SplineTransformer,
+    "normal scores": lambda: pre.QuantileTransformer(n_quantiles=99, output_distribution="normal"),
+    "lengths": pre.Normalizer,
+    "clipped": lambda: pre.MaxAbsScaler(clip=True),
+    "projected": lambda: PCA(4),
+}
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize("name", BEFORE_TREES)
+def test_trees_in_double_precision_split_computed_values_as_they_did(name, is_whole):
+    """Repeated rows make thresholds of values, and a grid puts new rows half way between them."""
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 7, (900, 5)) if is_whole else rng.lognormal(size=(900, 9)).round(2)
+    frame = pd.DataFrame(values).add_prefix("n")
+    seen = frame.iloc[np.arange(1200) % 400]
+    trees = ensemble.HistGradientBoostingClassifier(max_iter=15, min_samples_leaf=3)
+    model = make_pipeline(BEFORE_TREES[name](), trees).fit(seen, np.tile(rng.random(400) < 0.5, 3))
+    found = tabserve.import_model(model, frame[:20]).predict_proba(frame)
+    np.testing.assert_allclose(found, model.predict_proba(frame), rtol=0, atol=1e-9)

@@ -29,6 +29,7 @@ from tabserve_training.compile.columns import (
     is_partial,
     materialise,
     naming,
+    roughly,
 )
 from tabserve_training.compile.ensembles import Extractor
 from tabserve_training.compile.scalers import shares
@@ -143,7 +144,7 @@ def _stacked(model: Any, columns: list[Column]) -> list[Column]:
         return (_second_class if len(model.classes_) == 2 else probabilities)(member, inputs)
 
     step = _side_by_side(model.estimators_, columns, extract)
-    results = Source(step, sum(model._n_feature_outs), columns[0].source.notes).columns()
+    results = roughly(Source(step, sum(model._n_feature_outs), columns[0].source.notes).columns())
     return results + columns if model.passthrough else results
 
 

@@ -66,6 +66,8 @@ class Column:
     """Its type in the pipeline, which decides whether scikit-learn works in float32."""
     sparse: bool = field(default=False, kw_only=True)
     """Whether the pipeline holds it in a sparse matrix."""
+    rough: bool = field(default=False, kw_only=True)
+    """Whether its last bits may differ from the pipeline's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,12 @@ class Number(Column):
     fill: Any = np.nan
     """None where that is what the pipeline gets for a missing value."""
     scaling: Scaling = UNSCALED
+    from_whole: bool = field(default=False, kw_only=True)
+    """Whether the source's column has only whole numbers."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.from_whole and self.scaling == UNSCALED
 
     @property
     def untouched(self) -> bool:
@@ -163,7 +171,12 @@ def derived(step: Step, columns: Sequence[Column], *, partial: bool = False) -> 
     """The columns that a step makes of others. A `partial` step is undefined for some numbers."""
     whole = chain(materialise(columns), step)
     partial = partial or any(map(is_partial, columns))
-    return Source(whole, step.check(len(columns)), columns[0].source.notes, partial).columns()
+    results = Source(whole, step.check(len(columns)), columns[0].source.notes, partial).columns()
+    return roughly(results) if any(column.rough for column in columns) else results
+
+
+def roughly(columns: Sequence[Column]) -> list[Column]:
+    return [replace(column, rough=True) for column in columns]
 
 
 def rounded(
@@ -172,7 +185,7 @@ def rounded(
     """The columns, or a function of them, in single precision."""
     results = derived(Apply32(function), columns, partial=partial)
     return [
-        replace(result, dtype=np.float32, sparse=column.sparse)
+        replace(result, dtype=np.float32, sparse=column.sparse, rough=False)
         for result, column in zip(results, columns, strict=True)
     ]
 
@@ -196,7 +209,7 @@ def settled(columns: Sequence[Column]) -> list[Column]:
     if places:
         fresh = derived(Chain(()), [result[at] for at in places])
         for at, column in zip(places, fresh, strict=True):
-            result[at] = replace(column, sparse=columns[at].sparse)
+            result[at] = replace(column, sparse=columns[at].sparse, rough=columns[at].rough)
     return result
 
 

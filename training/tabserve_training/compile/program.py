@@ -84,7 +84,7 @@ def _input_columns(
             columns[feature.name] = Text(source, at)
         else:
             dtype = NARROW_TYPES.get(typed.dtype.lower(), np.float64)
-            columns[feature.name] = Number(source, at, null, dtype=dtype)
+            columns[feature.name] = Number(source, at, null, dtype=dtype, from_whole=feature.whole)
     if single := [name for name, column in columns.items() if column.dtype is np.float32]:
         columns.update(zip(single, rounded([columns[name] for name in single]), strict=True))
     names = fitted_names(pipeline) or schema.names

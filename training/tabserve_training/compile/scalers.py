@@ -1,6 +1,5 @@
 """The transformers that rescale or reshape numbers."""
 
-import math
 import warnings
 from typing import Any
 
@@ -9,14 +8,16 @@ from scipy.sparse import issparse
 
 from tabserve.engine.algebra import Linear, Power, Ratios
 from tabserve.engine.compose import chain
-from tabserve.engine.curves import Quantiles, Splines
-from tabserve.engine.links import Apply
+from tabserve.engine.curves import Quantiles
+from tabserve.engine.links import Apply, Clip
+from tabserve.engine.splines import BSplines
 from tabserve.engine.terms import NORMS
 from tabserve.inputs.cells import LARGEST
 from tabserve_training.compile import text
 from tabserve_training.compile.columns import (
     UNSCALED,
     Column,
+    Number,
     Term,
     UnsupportedError,
     binned,
@@ -25,6 +26,7 @@ from tabserve_training.compile.columns import (
     is_float32,
     refuse_states,
     require_finite,
+    roughly,
     rounded,
     scaled,
 )
@@ -53,8 +55,7 @@ def robust(scaler: Any, columns: list[Column]) -> list[Column]:
 
 
 def _clipped(columns: list[Column], low: float, high: float) -> list[Column]:
-    inside = derived(Apply("unit"), scaled(columns, low, high - low, 1, 0))
-    result = scaled(inside, 0, 1, high - low, low)
+    result = derived(Clip(float(low), float(high)), columns)
     return rounded(result) if is_float32(columns) else result
 
 
@@ -85,7 +86,9 @@ def shares(columns: list[Column], norm: str) -> list[Column]:
         raise UnsupportedError(f"the step Normalizer(norm={norm!r})")
     pairs = np.array([(at, len(columns)) for at in range(len(columns))])
     ratios = derived(Ratios(pairs, LARGEST), columns + derived(norms[norm], columns))
-    return filled(ratios, [0.0] * len(columns))
+    # Whole numbers have one sum, in whichever order they are added.
+    is_whole = all(isinstance(each, Number) and each.is_whole for each in columns)
+    return filled(ratios if is_whole else roughly(ratios), [0.0] * len(columns))
 
 
 def power(scaler: Any, columns: list[Column]) -> list[Column]:
@@ -101,7 +104,8 @@ def quantile(scaler: Any, columns: list[Column]) -> list[Column]:
     step = Quantiles(
         quantiles, scaler.references_, scaler.output_distribution == "normal", is_float32(columns)
     )
-    return _in_own_precision(derived(step, columns), columns)
+    results = derived(step, columns)
+    return _in_own_precision(roughly(results) if step.normal else results, columns)
 
 
 def spline(expansion: Any, columns: list[Column]) -> list[Column]:
@@ -115,31 +119,31 @@ def spline(expansion: Any, columns: list[Column]) -> list[Column]:
         for lookup, (low, beyond) in zip(binned(columns, ends), ends, strict=True):
             values = lookup.values.astype(float)
             refuse_states(lookup, (values < low) | (values >= beyond))
-    pieces = [_pieces(expansion, at, own) for at, own in enumerate(knots)]
-    coefficients = np.concatenate(pieces)[:, : count if expansion.include_bias else count - 1]
-    step = Splines(knots, np.ascontiguousarray(coefficients), expansion.extrapolation == "periodic")
+    outputs = count if expansion.include_bias else count - 1
+    has_lines = expansion.extrapolation in ("constant", "linear")
+    lines = [_lines(expansion, at, own) for at, own in enumerate(knots) if has_lines]
+    step = BSplines(
+        np.array([each.t for each in expansion.bsplines_], float),
+        int(degree),
+        outputs,
+        expansion.extrapolation == "periodic",
+        np.array(lines, float).reshape(-1, 4, outputs),
+    )
     return _in_own_precision(derived(step, columns), columns)
 
 
-def _pieces(expansion: Any, column: int, knots: Any) -> Any:
-    """One column's polynomials: below its knots, from each of them, and beyond them."""
-    curve, degree = expansion.bsplines_[column], expansion.degree
-    starts = np.concatenate([knots[:1], knots])
-    pieces = np.zeros((len(starts), curve.c.shape[1], max(degree, 1) + 1))
-    for power in range(degree + 1):
-        pieces[..., -1 - power] = curve(starts, nu=power) / math.factorial(power)
-    if expansion.extrapolation in ("constant", "linear"):
-        # Beyond the knots it is a straight line, which the transformer itself is asked for.
-        span = knots[-1] - knots[0] or 1.0
-        for at, step in (0, -span), (-1, span):
-            near, far = (_spline_at(expansion, column, knots[at] + n * step) for n in (1, 2))
-            at_knot = _spline_at(expansion, column, knots[at])
-            pieces[at] = 0
-            pieces[at, : len(near), -2] = (far - near) / step
-            # LightGBM tells a zero from a rounding error.
-            is_same = np.isclose(at_knot, 2 * near - far, rtol=0, atol=1e-12)
-            pieces[at, : len(near), -1] = np.where(is_same, at_knot, 2 * near - far)
-    return pieces
+def _lines(expansion: Any, column: int, knots: Any) -> list[Any]:
+    """The values and slopes below one column's knots, and those above them."""
+    curve, span, lines = expansion.bsplines_[column], knots[-1] - knots[0] or 1.0, []
+    for knot, step in (knots[0], -span), (knots[-1], span):
+        # The transformer continues only some of the splines, so it is asked which.
+        near, far = (_spline_at(expansion, column, knot + n * step) for n in (1, 2))
+        if expansion.extrapolation == "constant":
+            lines += [near, 0 * near]
+        else:
+            goes_on = (near != 0) | (far != 0)
+            lines += [goes_on * curve(knot, nu=order)[: len(near)] for order in (0, 1)]
+    return lines
 
 
 def _spline_at(expansion: Any, column: int, value: float) -> Any:

@@ -28,6 +28,7 @@ from tabserve_training.compile.columns import (
     is_float32,
     naming,
     require_finite,
+    roughly,
     rounded,
     scaled,
 )
@@ -125,9 +126,9 @@ def _ranks(ranks: Ranks, columns: list[Column]) -> list[Column]:
 def _projection(columns: list[Column], centre: Any, components: Any) -> list[Column]:
     weights, bias = np.array(components, float, order="C"), np.zeros(len(components))
     if not text.has_terms(columns):
-        return derived(Linear(weights, bias), scaled(columns, centre, 1, 1, 0))
+        return roughly(derived(Linear(weights, bias), scaled(columns, centre, 1, 1, 0)))
     step = text.linear(weights, -weights @ np.broadcast_to(centre, len(columns)), columns)
-    return Source(step, len(weights), columns[0].source.notes).columns()
+    return roughly(Source(step, len(weights), columns[0].source.notes).columns())
 
 
 def _pca(pca: Any, columns: list[Column]) -> list[Column]:

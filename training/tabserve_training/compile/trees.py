@@ -1,7 +1,7 @@
 """Trees, forests and boosters as the `Trees` step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from tabserve.engine.trees import Trees
 from tabserve.inputs.rows import Indices, Matrix
 from tabserve_training.compile.columns import Column, UnsupportedError, materialise
 from tabserve_training.compile.encoders import ordinal
+
+LEEWAY = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,20 @@ def histogram_boosting(model: Any, columns: list[Column]) -> Step:
         for output, each in enumerate(stage)
     ]
     step = pack(trees, model._baseline_prediction.ravel(), 1, float32=False)
-    return chain(materialise(columns), step)
+    return chain(materialise(columns), with_leeway(step, columns))
+
+
+def with_leeway(step: Trees, columns: Sequence[Column]) -> Trees:
+    """Raise the thresholds on rough columns by a little more than their rounding errors.
+
+    A threshold is often a value from training, which goes left, and must still if it comes out a
+    bit larger here. LightGBM's thresholds beside zero only tell it from any other value.
+    """
+    read, sizes = step.slots[step.nodes[:, 0], 0], np.abs(step.thresholds)
+    moved = np.array([column.rough for column in columns])[read] & (sizes > 1e-30) & (sizes < 1e30)
+    scales = np.zeros(len(columns))
+    np.maximum.at(scales, read[moved], sizes[moved])
+    return replace(step, thresholds=step.thresholds + LEEWAY * scales[read] * moved)
 
 
 def _classic(tree: Any, rate: float = 1.0, output: int = 0) -> Tree:

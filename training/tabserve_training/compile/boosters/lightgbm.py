@@ -14,7 +14,7 @@ from tabserve.errors import TabserveError, counted
 from tabserve_training.compile.boosters import inputs
 from tabserve_training.compile.boosters.library import Categories, Library, Seen
 from tabserve_training.compile.columns import Column, UnsupportedError
-from tabserve_training.compile.trees import Tree, pack
+from tabserve_training.compile.trees import Tree, pack, with_leeway
 
 OBJECTIVES = ("binary", "multiclass", "cross_entropy")
 # LightGBM reads any number this near to zero as zero.
@@ -53,7 +53,8 @@ def decision(model: Any, columns: list[Column]) -> Step:
         listed_go_right=False,
         lowest=np.nextafter(-1.0, 0.0),
     )
-    return inputs.reading(coded, pack(trees, np.zeros(outputs), 1, float32=False))
+    step = pack(trees, np.zeros(outputs), 1, float32=False)
+    return inputs.reading(coded, with_leeway(step, coded))
 
 
 def categories(model: Any, seen: Sequence[Seen]) -> dict[int, Categories]:
