@@ -23,8 +23,9 @@ class Branching:
 
     @staticmethod
     def suits(trees: Trees, features: int, backgrounds: int) -> bool:
-        is_held = 2 * backgrounds <= MOST_WALKS and LEAST_FEATURES <= features <= MOST_STEPS
-        return is_held and trees.blocks is not None
+        if trees.blocks is None or not LEAST_FEATURES <= features <= MOST_STEPS:
+            return False
+        return len(walks(features, backgrounds).starts) <= MOST_WALKS
 
     def shares(self, row: int, label: int) -> Matrix | None:
         """None if the link is undefined somewhere on the way."""

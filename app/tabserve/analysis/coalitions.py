@@ -21,7 +21,7 @@ Along = Callable[[Indices, Indices, int], Matrix]
 
 def background_size(features: int) -> int:
     """How many rows a new model's background should have."""
-    return 64 if features > WIDE else int(np.clip(SAMPLED_ROWS // (2 * features), 48, 128))
+    return int(np.clip(SAMPLED_ROWS // (2 * features), 64, 128))
 
 
 def plan_for(features: int, backgrounds: int) -> "Exact | Sampled | Screened":
