@@ -165,11 +165,13 @@ def serving(
 
 
 def start_figures(start: Callable[[], AbstractContextManager[Server]]) -> list[float]:
-    """The seconds to the first answer and the megabytes then, as medians of five starts."""
+    """Medians of five starts: the seconds to the first prediction, the seconds that a first GET
+    then takes, and the megabytes after both."""
     found = []
     for _ in range(5):
         with start() as server:
-            found.append((server.start_seconds, megabytes(server.pid)))
+            get = httpx.get(f"{server.url}/ready").raise_for_status().elapsed.total_seconds()
+            found.append((server.start_seconds, get, megabytes(server.pid)))
     return list(map(median, zip(*found, strict=True)))
 
 

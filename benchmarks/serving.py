@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks import subjects
 from benchmarks.chart import Result, draw
-from benchmarks.harness import HERE, TABSERVE, WORK, megabytes, peer_python, print_table, run
+from benchmarks.harness import HERE, TABSERVE, WORK, peer_python, print_table, run
 from benchmarks.servers import Request, Server, free_port, serving, start_figures
 from benchmarks.subjects import Subject
 
@@ -173,9 +173,9 @@ def comparisons(subject: Subject, peers: Sequence[Peer]) -> Iterator[Result]:
 def starts(subject: Subject) -> list[object]:
     with tempfile.TemporaryDirectory() as cache:
         with tabserve(subject, NUMBA_CACHE_DIR=cache) as cold:
-            cold_figures = cold.start_seconds, megabytes(cold.pid)
+            cold_seconds = cold.start_seconds
         warm_figures = start_figures(partial(tabserve, subject, NUMBA_CACHE_DIR=cache))
-        return [subject.name, *warm_figures, *cold_figures]
+        return [subject.name, *warm_figures, cold_seconds]
 
 
 def compare(peers: Sequence[Peer], only: Sequence[str]) -> list[Subject]:
@@ -204,7 +204,7 @@ def compare(peers: Sequence[Peer], only: Sequence[str]) -> list[Subject]:
 def main(only: Sequence[str]) -> None:
     """The fastest peers, with both framings. `only` names the peers to run, such as `onnx`."""
     every = compare(FASTEST, only)
-    header = ["Model", "Seconds", "MB", "Seconds, nothing cached", "MB, nothing cached"]
+    header = ["Model", "Seconds", "First GET, s", "MB", "Seconds, nothing cached"]
     print_table("From the start to the first answer", header, map(starts, every))
 
 

@@ -169,7 +169,7 @@ def through_interfaces(_: Sequence[str]) -> None:
     """The same models as their users reach them."""
     os.environ.update(NO_TELEMETRY)
     chosen = [Booster(library, *shape) for library in PACKAGES for shape in (SERVED, SHAPES[-1])]
-    header = [*MODEL, "tabserve.load", "JSON", "Bulk CSV", "Start, s", "MB"]
+    header = [*MODEL, "tabserve.load", "JSON", "Bulk CSV", "Start, s", "First GET, s", "MB"]
     print_table("Milliseconds for 10,000 rows, by interface", header, map(interfaces, chosen))
     header = ["Runtime", "MLServer's batching", "tabserve", "MLServer", "Ratio"]
     served_by_both = [each for each in chosen[::2] if each.library != "CatBoost"]

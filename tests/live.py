@@ -119,13 +119,12 @@ def serve(models, *arguments, **settings):
 def in_process(models, **settings):
     """The app without a server, for the quick tests. Gives a client and the worker."""
     worker = create_app(Settings(models=models, **settings))
-    with start_blocking_portal() as portal:
-        lifespan = worker.gate.app.router.lifespan_context(worker.gate.app)
-        with (
-            portal.wrap_async_context_manager(lifespan),
-            httpx.Client(transport=_Portal(portal, worker), base_url="http://test") as client,
-        ):
-            yield client, worker
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(worker.lifespan()),
+        httpx.Client(transport=_Portal(portal, worker), base_url="http://test") as client,
+    ):
+        yield client, worker
 
 
 class _Portal(httpx.BaseTransport):

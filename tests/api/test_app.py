@@ -4,6 +4,8 @@ import gzip
 import json
 import shutil
 import struct
+import subprocess
+import sys
 
 import orjson
 import pytest
@@ -197,3 +199,13 @@ def test_json_means_what_the_standard_library_reads(value, encoding):
     text = json.dumps([value], ensure_ascii=False)
     parsed = bodies.parse_json(text.encode(encoding), Settings())
     assert json.dumps(parsed, ensure_ascii=False) == text
+
+
+def test_a_server_can_predict_before_fastapi_is_imported(models):
+    script = (
+        "import sys; from tabserve.api.server.app import Settings, create_app\n"
+        "worker = create_app(Settings(models=sys.argv[1])); worker.close()\n"
+        "print('iris' in worker.registry.models, 'fastapi' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, models], text=True)
+    assert printed.split() == ["True", "False"]

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from itertools import filterfalse, islice
 from typing import IO
 
-import chardet
-
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030")
 WINDOWS = (*(f"cp{page}" for page in range(1250, 1258)), "cp874", "cp932", "cp949", "cp950")
 SAMPLE_LINES = 500
@@ -15,6 +13,8 @@ BLOCK_BYTES = 2**16
 
 def find_encoding(stream: IO[bytes]) -> str | None:
     """The detector's best guess, or None for what is not text."""
+    import chardet
+
     sample = b"".join(islice(_telling_lines(stream), SAMPLE_LINES))
     found = chardet.detect(sample, include_encodings=UNICODE + WINDOWS, compat_names=False)
     return found["encoding"]

@@ -4,12 +4,11 @@ from functools import partial
 from pathlib import Path
 
 import orjson
-from fastapi import Request, Response
-from fastapi.responses import FileResponse, JSONResponse
-from fastapi.staticfiles import StaticFiles
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.staticfiles import StaticFiles
 
-from tabserve.api.pages.openapi import document
-from tabserve.api.protocols.exchange import Folder, Get, Reply, Served
+from tabserve.api.protocols.exchange import Folder, Get, Reply, served
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.bundles import store
 from tabserve.errors import invalid
@@ -30,15 +29,15 @@ async def docs() -> Response:
     return FileResponse(STATIC / "docs.html", headers={"content-security-policy": PAGE_POLICY})
 
 
-def openapi(
-    request: Request, registry: Served, model: str | None = None, version: str | None = None
-) -> Response:
+def openapi(request: Request, model: str | None = None, version: str | None = None) -> Response:
     """Every current model, or else the one that is asked for, in any stored version."""
+    from tabserve.api.pages.openapi import document
+
     state, root = request.app.state, request.scope.get("root_path", "")
     if model is not None:
-        models = {model: registry.get(model, version)}
+        models = {model: served(request).get(model, version)}
     elif version is None:
-        models = registry.models
+        models = served(request).models
     else:
         raise invalid(("query", "model"), "Name the model whose version this is.", "missing")
     stored = [(each.key, store.versions(each.path.parent)) for each in models.values()]

@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import orjson
-from fastapi import Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tabserve.api.monitoring.journalling import Journalling
@@ -192,12 +193,9 @@ class Folder(Route):
     files: Callable[[], ASGIApp]
 
 
-async def _registry(request: Request) -> Registry:
+def served(request: Request) -> Registry:
     registry: Registry = request.app.state.registry
     return registry
-
-
-Served = Annotated[Registry, Depends(_registry)]
 
 
 def require_a_model(registry: Registry) -> None:

@@ -5,9 +5,9 @@ from itertools import chain
 from typing import Any, NotRequired
 
 import orjson
-from fastapi import Response
-from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
 from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
@@ -26,9 +26,9 @@ from tabserve.api.protocols.exchange import (
     Json,
     Reply,
     Scoring,
-    Served,
     from_pydantic,
     require_a_model,
+    served,
 )
 from tabserve.api.protocols.shapes import ref
 from tabserve.api.protocols.sources import Lists, RowsOrColumns, TableBody, lists, rows_or_columns
@@ -144,8 +144,8 @@ def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     return {path: found}
 
 
-async def ping(registry: Served) -> Response:
-    require_a_model(registry)
+async def ping(request: Request) -> Response:
+    require_a_model(served(request))
     return Response("\n", media_type="text/plain")
 
 

@@ -4,17 +4,17 @@ from functools import partial
 from typing import Any
 
 import orjson
-from fastapi import Request
+from starlette.requests import Request
 
 from tabserve.api.monitoring.journalling import Journalling
-from tabserve.api.protocols.exchange import JSON_HEADERS, Action, Call, Get, Json, Reply, Served
+from tabserve.api.protocols.exchange import JSON_HEADERS, Action, Call, Get, Json, Reply, served
 from tabserve.api.protocols.v2 import ERRORS
 from tabserve.api.protocols.v2_metadata import TensorMetadata, metadata, model_metadata
 from tabserve.api.service import Service
 
 
-def configuration(registry: Served, name: str, version: str | None = None) -> dict[str, Any]:
-    described = metadata(registry.get(name, version), [])
+def configuration(request: Request, name: str, version: str | None = None) -> dict[str, Any]:
+    described = metadata(served(request).get(name, version), [])
     return {
         "name": name,
         "platform": described["platform"],
@@ -29,10 +29,8 @@ def _configured(tensor: TensorMetadata) -> Json:
     return {"name": tensor["name"], "data_type": f"TYPE_{kind}", "dims": tensor["shape"]}
 
 
-def statistics(
-    request: Request, registry: Served, name: str, version: str | None = None
-) -> dict[str, Any]:
-    model, totals = registry.get(name, version), request.app.state.traffic.totals()
+def statistics(request: Request, name: str, version: str | None = None) -> dict[str, Any]:
+    model, totals = served(request).get(name, version), request.app.state.traffic.totals()
     answered = [
         int(counts[:-1].sum())
         for key, counts in totals.requests.items()
@@ -45,10 +43,10 @@ def statistics(
     return {"model_stats": [{"name": name, "version": model.version, **counts}]}
 
 
-def all_statistics(request: Request, registry: Served) -> dict[str, Any]:
-    if "stats" in registry.models:  # The path is also that of such a model's metadata.
-        return dict(model_metadata(registry, "stats"))
-    each = (statistics(request, registry, name)["model_stats"][0] for name in registry.models)
+def all_statistics(request: Request) -> dict[str, Any]:
+    if "stats" in served(request).models:  # The path is also that of such a model's metadata.
+        return dict(model_metadata(request, "stats"))
+    each = (statistics(request, name)["model_stats"][0] for name in served(request).models)
     return {"model_stats": list(each)}
 
 

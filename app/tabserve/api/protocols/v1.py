@@ -5,6 +5,7 @@ from functools import partial
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
+from starlette.requests import Request
 from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
@@ -22,8 +23,8 @@ from tabserve.api.protocols.exchange import (
     Json,
     Reply,
     Scoring,
-    Served,
     from_pydantic,
+    served,
 )
 from tabserve.api.protocols.native.analyses import explained_rows, explaining
 from tabserve.api.protocols.shapes import list_of, own, ref
@@ -100,8 +101,8 @@ def _describe(path: str, models: Mapping[str, Model]) -> dict[str, Json]:
     }
 
 
-async def model_names(registry: Served) -> ModelNames:
-    return {"models": list(registry.models)}
+async def model_names(request: Request) -> ModelNames:
+    return {"models": list(served(request).models)}
 
 
 _get = partial(Get, errors=ERRORS, tag=OTHER_PROTOCOLS)

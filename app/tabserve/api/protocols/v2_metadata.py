@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from starlette.requests import Request
 from typing_extensions import TypedDict
 
 from tabserve import __version__
-from tabserve.api.protocols.exchange import Served, require_a_model
+from tabserve.api.protocols.exchange import require_a_model, served
 from tabserve.bundles import store
 from tabserve.runtime.model import Model
 
@@ -71,15 +72,15 @@ async def live() -> ServerLive:
     return {"live": True}
 
 
-async def server_ready(registry: Served) -> ServerReady:
-    require_a_model(registry)
+async def server_ready(request: Request) -> ServerReady:
+    require_a_model(served(request))
     return {"ready": True}
 
 
-def model_metadata(registry: Served, name: str, version: str | None = None) -> ModelMetadata:
-    model = registry.get(name, version)
+def model_metadata(request: Request, name: str, version: str | None = None) -> ModelMetadata:
+    model = served(request).get(name, version)
     return metadata(model, store.versions(model.path.parent))
 
 
-def model_ready(registry: Served, name: str, version: str | None = None) -> ModelReady:
-    return {"name": registry.get(name, version).name, "ready": True}
+def model_ready(request: Request, name: str, version: str | None = None) -> ModelReady:
+    return {"name": served(request).get(name, version).name, "ready": True}

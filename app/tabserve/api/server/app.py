@@ -7,16 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import numpy as np
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tabserve.api.monitoring.counters import Counters, claim_folder
 from tabserve.api.monitoring.journalling import Journalling
 from tabserve.api.monitoring.traffic import Traffic
 from tabserve.api.protocols.bodies import measure_json
-from tabserve.api.protocols.exchange import Folder, Get
-from tabserve.api.routes import ROUTES, match
 from tabserve.api.server.gate import Gate
 from tabserve.api.server.placement import Placement
 from tabserve.api.server.recorder import Recorder
@@ -25,7 +22,6 @@ from tabserve.api.server.stages import answer_unrecorded
 from tabserve.api.service import Service
 from tabserve.api.settings import Settings
 from tabserve.bundles import store
-from tabserve.errors import TabserveError
 from tabserve.runtime.registry import Registry
 
 log = logging.getLogger("tabserve")
@@ -49,7 +45,8 @@ class Worker:
         self.placement = Placement(Service(settings, self.registry), self.registry, self.journal)
         self.shadow = Shadow(settings, self.registry, self.traffic, self.journal)
         recorder = Recorder(self.traffic, self.journal, self.shadow, settings.access_log)
-        self.gate = Gate(self._fastapi(), self.placement, recorder)
+        self.gate = Gate(self._beyond_gate, self.placement, recorder)
+        self._bodiless: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.gate(scope, receive, send)
@@ -62,29 +59,27 @@ class Worker:
         if self._owns_folder:
             shutil.rmtree(self._counters_folder, ignore_errors=True)
 
-    def _fastapi(self) -> FastAPI:
-        app = FastAPI(lifespan=self._lifespan, openapi_url=None, redirect_slashes=False)
-        app.state.settings, app.state.routes = self.settings, ROUTES
-        app.state.registry, app.state.traffic = self.registry, self.traffic
-        app.state.journal, app.state.answer = self.journal, answer_unrecorded
-        app.add_exception_handler(TabserveError, _refuse)
-        app.add_exception_handler(404, _not_found)
-        for route in ROUTES:
-            if isinstance(route, Folder):
-                app.mount(route.path.removesuffix("/{file:path}"), route.files())
-            elif isinstance(route, Get):
-                app.add_api_route(
-                    route.path,
-                    route.endpoint,
-                    tags=[route.tag],
-                    summary=route.summary,
-                    include_in_schema=route.summary is not None,
-                    **route.options,
-                )
-        return app
+    async def _beyond_gate(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Setting up FastAPI would be a fifth of a start, so it waits until a request needs it."""
+        if scope["type"] != "http":
+            await Router(lifespan=self.lifespan)(scope, receive, send)
+            return
+        self._bodiless = self._bodiless or await asyncio.to_thread(self._make_bodiless)
+        await self._bodiless(scope, receive, send)
+
+    def _make_bodiless(self) -> ASGIApp:
+        from tabserve.api.server.bodiless import bodiless_app
+
+        return bodiless_app(
+            settings=self.settings,
+            registry=self.registry,
+            traffic=self.traffic,
+            journal=self.journal,
+            answer=answer_unrecorded,
+        )
 
     @asynccontextmanager
-    async def _lifespan(self, _: FastAPI) -> AsyncIterator[dict[str, Gate]]:
+    async def lifespan(self, _: object = None) -> AsyncIterator[dict[str, Gate]]:
         chores = [asyncio.create_task(_repeat(each)) for each in (self._follow_models, self._tidy)]
         yield {"gate": self.gate}  # This is how a connection finds the gate.
         for chore in chores:
@@ -123,14 +118,3 @@ async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
             await chore()
         except Exception:  # One failure must not end the chore for good.
             log.exception("A background task failed, and will be tried again.")
-
-
-async def _not_found(request: Request, _: Exception) -> Response:
-    """With the key of each protocol's errors, so that any client can show it."""
-    return JSONResponse({"detail": "Not Found", "error": "Not Found"}, 404)
-
-
-async def _refuse(request: Request, error: Exception) -> Response:
-    assert isinstance(error, TabserveError)
-    status, headers, content = match(request.scope["route"].path).route.errors.reply(error)
-    return Response(content, status, {name.decode(): value.decode() for name, value in headers})

@@ -3,11 +3,11 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from fastapi import Query, Response
-from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 
-from tabserve.api.protocols.exchange import Get, Served, json_response
+from tabserve.api.protocols.exchange import Get, json_response, served
 from tabserve.api.protocols.native.errors import ERRORS
 from tabserve.bundles import store
 from tabserve.bundles.manifest import REPORT, DecisionRule, Evaluation, Provenance, read_file
@@ -17,7 +17,7 @@ from tabserve.inputs.schema import Label, Schema, Value
 from tabserve.runtime.model import Model
 from tabserve.runtime.registry import Registry
 
-Version = Annotated[str | None, Query(description="A stored version other than the current one.")]
+Version = Annotated[str | None, Field(description="A stored version other than the current one.")]
 
 REPORT_PATH = "/models/{name}/report"
 # A report is a file from a bundle, and bundles are untrusted: it may show, and do nothing else.
@@ -84,16 +84,17 @@ def _zero_or_one(model: Model) -> list[str]:
     return found
 
 
-def models(registry: Served) -> Response:
+def models(request: Request) -> Response:
+    registry = served(request)
     summaries = [ModelSummary(**_summary(each, registry)) for each in registry.models.values()]
     return json_response(ModelList(models=summaries))
 
 
-def model(registry: Served, name: str, version: Version = None) -> Response:
-    found = registry.get(name, version)
+def model(request: Request, name: str, version: Version = None) -> Response:
+    found = served(request).get(name, version)
     manifest = found.manifest
     detail = ModelDetail(
-        **_summary(found, registry),
+        **_summary(found, served(request)),
         schema=found.schema,
         example=found.schema.example(),
         zero_or_one=_zero_or_one(found),
@@ -105,8 +106,8 @@ def model(registry: Served, name: str, version: Version = None) -> Response:
     return json_response(detail)
 
 
-def report(registry: Served, name: str, version: Version = None) -> Response:
-    found = registry.get(name, version)
+def report(request: Request, name: str, version: Version = None) -> Response:
+    found = served(request).get(name, version)
     if REPORT not in found.manifest.checksums:
         raise NotFoundError(f"Version {found.version} of {name!r} has no report.")
     page = with_version(read_file(found.path, found.manifest, REPORT), found.version)

@@ -1,14 +1,13 @@
 """The routes that probes and scrapers call."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import Header, Query, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import Response
 
 from tabserve.api.monitoring.metrics import Metrics, Snapshot
-from tabserve.api.monitoring.prometheus import exposition
-from tabserve.api.protocols.exchange import Get, Served, json_response, require_a_model
+from tabserve.api.protocols.exchange import Get, json_response, require_a_model, served
 from tabserve.api.protocols.native.errors import ERRORS
 
 TAG = "Operations"
@@ -26,20 +25,20 @@ async def health() -> Alive:
     return Alive(status="ok")
 
 
-async def ready(registry: Served) -> Ready:
-    require_a_model(registry)
+async def ready(request: Request) -> Ready:
+    require_a_model(served(request))
     return Ready(status="ready")
 
 
-def metrics(
-    request: Request,
-    registry: Served,
-    form: Annotated[Literal["json", "prometheus"] | None, Query(alias="format")] = None,
-    accept: Annotated[str, Header(include_in_schema=False)] = "",
-) -> Response:
-    snapshot = Snapshot.take(registry, request.app.state.traffic, request.app.state.journal)
+def metrics(request: Request, format: Literal["json", "prometheus"] | None = None) -> Response:
+    from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+    from tabserve.api.monitoring.prometheus import exposition
+
+    accept = request.headers.get("accept", "")
+    snapshot = Snapshot.take(served(request), request.app.state.traffic, request.app.state.journal)
     scraper = "json" not in accept and ("openmetrics" in accept or "text/plain" in accept)
-    if form == "prometheus" or (form is None and scraper):
+    if format == "prometheus" or (format is None and scraper):
         return Response(exposition(snapshot), media_type=CONTENT_TYPE_PLAIN_0_0_4)
     return json_response(snapshot.as_json())
 
