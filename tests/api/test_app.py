@@ -55,7 +55,7 @@ def test_the_table_of_routes_decides_the_key_the_metrics_and_openapi(iris_folder
     [
         (json.dumps([FLOWER]).encode(), {}),
         (json.dumps([FLOWER]).encode() + b" " * 200_000, {}),
-        (gzip.compress(json.dumps([FLOWER]).encode()), {"content-encoding": "gzip"}),
+        (gzip.compress(json.dumps([FLOWER]).encode(), mtime=0), {"content-encoding": "gzip"}),
     ],
 )
 def test_a_body_is_parsed_once_and_counted_once_wherever_it_goes(app, monkeypatch, body, headers):
