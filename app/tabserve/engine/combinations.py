@@ -105,45 +105,53 @@ def _look_up(
 ) -> None:
     """`tables` is `starts`, with each table's middle bucket and the shift from a key to a bucket.
     `firsts` has each bucket's first row of `entries`, which are rows of (key, entry)."""
-    index = np.uint64  # Unsigned indices spare numba its check for negative ones.
     shape = x.shape[1], min(ROWS, len(x))
-    singles, wholes = np.empty(shape), np.empty(shape, np.int64)
-    keys = np.empty(shape[1], np.uint64)
+    room = np.empty(shape), np.empty(shape, np.int64), np.empty(shape[1], np.uint64)
+    model = values, parts, limits, tables, firsts, entries
+    if len(x) == 1:  # With a constant here, the compiler drops every loop over the rows.
+        _look_up_rows(x, out, 0, 1, model, room)
+        return
     for start in range(0, len(x), ROWS):
-        rows = min(ROWS, len(x) - start)
+        _look_up_rows(x, out, start, min(ROWS, len(x) - start), model, room)
+
+
+@kernel(inline=True)
+def _look_up_rows(x: Matrix, out: Matrix, start: int, rows: int, model: Any, room: Any) -> None:
+    index = np.uint64  # Unsigned indices spare numba its check for negative ones.
+    (values, parts, limits, tables, firsts, entries), (singles, wholes, keys) = model, room
+    for row in range(rows):
+        for column in range(x.shape[1]):
+            value = out[start + row, column] = x[start + row, column]
+            singles[column, row] = np.float32(value)
+            wholes[column, row] = np.int64(value if abs(value) <= 2**31 else 0.0)
+    for table in range(len(tables) - 1):
         for row in range(rows):
-            for column in range(x.shape[1]):
-                value = out[start + row, column] = x[start + row, column]
-                singles[column, row] = np.float32(value)
-                wholes[column, row] = np.int64(value if abs(value) <= 2**31 else 0.0)
-        for table in range(len(tables) - 1):
-            for row in range(rows):
-                keys[row] = 0
-            for at in range(index(tables[table, 0]), index(tables[table + 1, 0])):
-                source, kind, factor = index(parts[at, 0]), parts[at, 1], index(parts[at, 2])
-                limit = limits[at]
-                if kind == HASH:
-                    for row in range(rows):
-                        keys[row] += factor * index(wholes[source, row])
-                elif kind == EQUAL:
-                    for row in range(rows):
-                        keys[row] += factor * index(wholes[source, row] == limit)
-                elif kind == ABOVE:
-                    for row in range(rows):
-                        keys[row] += factor * index(singles[source, row] > limit)
-                else:
-                    for row in range(rows):
-                        keys[row] += factor * index(not singles[source, row] <= limit)
-            first_value, middle, shift = tables[table, 2], tables[table, 4], tables[table, 5]
-            width, output = tables[table + 1, 3] - tables[table, 3], x.shape[1] + tables[table, 3]
-            for row in range(rows):
-                key = np.int64(keys[row])
-                place = index(firsts[index(middle + (key >> shift))])
-                place += index(entries[place, 0] < key) + index(entries[place + index(1), 0] < key)
-                while entries[place, 0] < key:
-                    place += index(1)
-                keys[row] = first_value + entries[place, 1] * (entries[place, 0] == key) * width
-            for column in range(width):
+            keys[row] = 0
+        for at in range(index(tables[table, 0]), index(tables[table + 1, 0])):
+            source, kind, factor = index(parts[at, 0]), parts[at, 1], index(parts[at, 2])
+            limit = limits[at]
+            if kind == HASH:
                 for row in range(rows):
-                    value = values[keys[row] + index(column)]
-                    out[index(start + row), index(output + column)] = value
+                    keys[row] += factor * index(wholes[source, row])
+            elif kind == EQUAL:
+                for row in range(rows):
+                    keys[row] += factor * index(wholes[source, row] == limit)
+            elif kind == ABOVE:
+                for row in range(rows):
+                    keys[row] += factor * index(singles[source, row] > limit)
+            else:
+                for row in range(rows):
+                    keys[row] += factor * index(not singles[source, row] <= limit)
+        first_value, middle, shift = tables[table, 2], tables[table, 4], tables[table, 5]
+        width, output = tables[table + 1, 3] - tables[table, 3], x.shape[1] + tables[table, 3]
+        for row in range(rows):
+            key = np.int64(keys[row])
+            place = index(firsts[index(middle + (key >> shift))])
+            place += index(entries[place, 0] < key) + index(entries[place + index(1), 0] < key)
+            while entries[place, 0] < key:
+                place += index(1)
+            keys[row] = first_value + entries[place, 1] * (entries[place, 0] == key) * width
+        for column in range(width):
+            for row in range(rows):
+                value = values[keys[row] + index(column)]
+                out[index(start + row), index(output + column)] = value
