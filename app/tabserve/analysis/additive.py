@@ -21,19 +21,16 @@ CHANCES = np.column_stack([(_POINTS + 1) / 2, _WEIGHTS / 2])
 POINTS, ROOM = 2048, 10
 # Weaker waves are left out. A row that needs more of them is too far out for the formula.
 WEAKEST, MOST_WAVES = 1e-5, 512
-NEGLIGIBLE = 1e-10
 
 Complex = NDArray[np.complex128]
 
 
 class Additive:
     def __init__(self, linear: Linear, link: Step, given: Encoded) -> None:
-        inputs = np.concatenate([given.background, given.rows])
-        terms = np.zeros((len(inputs), given.features))
-        for feature in np.unique(given.owners):
-            own = given.owners == feature
-            terms[:, feature] = inputs[:, own] @ linear.weights[0, own]
-        self._backgrounds, self._rows = np.split(terms, [len(given.background)])
+        self._backgrounds, self._rows = (
+            np.array([np.bincount(given.owners, row, given.features) for row in weighed])
+            for weighed in (given.background * linear.weights, given.rows * linear.weights)
+        )
         self._bias, self._link = linear.bias, link
 
     def shares(self, row: int, label: int) -> Matrix | None:
@@ -44,8 +41,8 @@ class Additive:
 
         own, backgrounds = self._rows[row], self._backgrounds
         starts, changes = backgrounds.sum(axis=1) + self._bias, own - backgrounds
-        low = np.min(starts + np.minimum(changes, 0).sum(axis=1)) - ROOM
-        span = np.max(starts + np.maximum(changes, 0).sum(axis=1)) + ROOM - low
+        low = -_greatest_margin(-starts, -changes) - ROOM
+        span = _greatest_margin(starts, changes) + ROOM - low
         shares = np.arange(POINTS + 1) / POINTS
         curve = probability(low + span * shares)
         # Less a straight line, the curve ends as it starts, and so is a sum of waves.
@@ -61,29 +58,50 @@ class Additive:
         return spread(gains, float(whole), np.abs(gains))
 
 
-@kernel()
+def _greatest_margin(starts: Matrix, changes: Matrix) -> float:
+    """By Hoeffding's inequality, under one coalition in ten million lies further out than this."""
+    likely = np.maximum(changes.sum(axis=1), 0) + 3 * np.linalg.norm(changes, axis=1)
+    return float(np.max(starts + np.minimum(np.maximum(changes, 0).sum(axis=1), likely)))
+
+
+@kernel(reorder_sums=True)
 def _add_waves(waves: Complex, starts: Complex, changes: Complex, gains: Matrix) -> None:
-    """`starts` and `changes` are turns of the longest wave. The others' turns are their powers."""
-    features = len(gains)
-    turns, before = np.empty(features, np.complex128), np.empty(features, np.complex128)
+    """`starts` and `changes` are turns of the longest wave. The others' turns are their powers.
+
+    The inner loops are over the waves, with real and imaginary parts apart, and so are vector code.
+    """
+    features, count = len(gains), len(waves)
+    steps, before = np.empty((features, 2, count)), np.empty((features + 1, 2, count))
+    after = np.empty((2, count))
     for background in range(len(starts)):
+        for at in range(features):
+            turn = 1 + 0j
+            for wave in range(count):
+                turn *= changes[background, at]
+                steps[at, 0, wave], steps[at, 1, wave] = turn.real - 1, turn.imag
         start = 1 / len(starts) + 0j
-        turns[:] = 1
-        for wave in waves:
+        for wave in range(count):
             start *= starts[background]
+            before[0, 0, wave] = (waves[wave] * start).real
+            before[0, 1, wave] = (waves[wave] * start).imag
+        for point in range(len(CHANCES)):
+            chance = CHANCES[point, 0]
             for at in range(features):
-                turns[at] *= changes[background, at]
-            for point in range(len(CHANCES)):
-                chance, product = CHANCES[point, 0], CHANCES[point, 1] * wave * start
-                for at in range(features):
-                    before[at] = product
-                    product *= 1 + chance * (turns[at] - 1)
-                if abs(product.real) + abs(product.imag) < NEGLIGIBLE:
-                    continue
-                product = 1 + 0j
-                for at in range(features - 1, -1, -1):
-                    gains[at] += (before[at] * product * (turns[at] - 1)).real
-                    product *= 1 + chance * (turns[at] - 1)
+                for wave in range(count):
+                    step = complex(steps[at, 0, wave], steps[at, 1, wave])
+                    found = complex(before[at, 0, wave], before[at, 1, wave])
+                    found *= complex(1 + chance * step.real, chance * step.imag)
+                    before[at + 1, 0, wave], before[at + 1, 1, wave] = found.real, found.imag
+            after[0], after[1] = CHANCES[point, 1], 0.0
+            for at in range(features - 1, -1, -1):
+                gain = 0.0
+                for wave in range(count):
+                    rest = complex(after[0, wave], after[1, wave])
+                    moved = rest * complex(steps[at, 0, wave], steps[at, 1, wave])
+                    gain += before[at, 0, wave] * moved.real - before[at, 1, wave] * moved.imag
+                    after[0, wave] = rest.real + chance * moved.real
+                    after[1, wave] = rest.imag + chance * moved.imag
+                gains[at] += gain
 
 
 def spread(shares: Matrix, total: float, sizes: Matrix) -> Matrix:
