@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import shap
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
-from xgboost import XGBClassifier
 
 import tabserve
 from tabserve.analysis import coalitions, explain
@@ -209,7 +209,7 @@ def test_following_the_trees_gives_what_scoring_each_mixture_gives(monkeypatch, 
     frame = frame.assign(**{f"{name}b": frame[name].array[::-1] for name in ("n0", "n1", "c0")})
     frame = frame.astype(dict.fromkeys(frame.filter(like="c"), "category"))
     given = frame.drop(columns="y").assign(n0=frame.n0.mask(frame.n3 > 1))
-    fitted = XGBClassifier(n_estimators=30, enable_categorical=True, n_jobs=1).fit(given, frame.y)
+    fitted = HistGradientBoostingClassifier(max_iter=30).fit(given, frame.y)
     model = tabserve.import_model(fitted, given)._model
     rows, labels = from_frame(model.validator, given[:130]), frame.y[:130].to_numpy()
     with monkeypatch.context() as patch:
