@@ -73,6 +73,7 @@ def test_a_retrain_from_the_stored_recipe_keeps_the_rule(trained, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["margins", "pickle", "pooled"])
+@pytest.mark.slow
 def test_an_import_or_an_older_bundle_takes_its_rule_from_a_table(tmp_path, name):
     shutil.copytree(Path(__file__).parents[1] / "format_1/with_pipeline" / name, tmp_path / name)
     (frame := customers(500, seed=7)).to_csv(table := tmp_path / "t.csv", index=False)

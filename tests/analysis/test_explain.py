@@ -26,6 +26,7 @@ def probability_of(model, label):
 
 
 @pytest.mark.parametrize(("name", "file"), [("iris", "iris"), ("auto-origin", "auto")])
+@pytest.mark.slow
 def test_contributions_are_shaps_exact_values(models, name, file):
     model = load_model(models / name / "1")
     row = from_frame(model.validator, pd.read_csv(DATA / f"{file}.csv")[70:71])
@@ -148,6 +149,7 @@ def test_noise_has_no_importance_even_for_a_model_that_memorises_it(tmp_path):
 
 
 @pytest.mark.parametrize("opposed", [0, 5, 40])
+@pytest.mark.slow
 def test_a_linear_models_formula_gives_shaps_exact_values(opposed):
     """Twin columns with large weights of opposite signs are the hard case."""
     rng = np.random.default_rng(0)
@@ -187,6 +189,7 @@ def test_a_name_that_many_rows_share_stays_whole_in_the_background(tmp_path):
 
 
 @pytest.mark.parametrize("has_shortcut", [True, False])
+@pytest.mark.slow
 def test_a_wide_models_reasons_are_shaps_and_add_up(tmp_path, monkeypatch, has_shortcut):
     if not has_shortcut:
         monkeypatch.setattr(explain, "layers_of", lambda _: None)

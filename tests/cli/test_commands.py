@@ -114,6 +114,7 @@ def test_ctrl_c_leaves_the_models_untouched(tmp_path, iris_folder):
     assert [path.name for path in iris_folder.glob("*/*")] == ["1"]
 
 
+@pytest.mark.slow
 def test_a_long_table_keeps_its_order_across_workers(tmp_path, models):
     frame = customers(200_000, seed=4)
     frame.to_csv(table := tmp_path / "long.csv", index=False)

@@ -164,6 +164,7 @@ BEFORE_TREES = {
 
 @pytest.mark.parametrize("is_whole", [False, True])
 @pytest.mark.parametrize("name", BEFORE_TREES)
+@pytest.mark.slow
 def test_trees_in_double_precision_split_computed_values_as_they_did(name, is_whole):
     """Repeated rows make thresholds of values, and a grid puts new rows half way between them."""
     rng = np.random.default_rng(0)

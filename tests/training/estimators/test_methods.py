@@ -95,6 +95,7 @@ def test_auto_blends_calibrates_and_compiles(tmp_path):
 
 @pytest.mark.parametrize("kind", ["logistic", "knn", "boosting"])
 @pytest.mark.parametrize("balance", ["weights", "undersample", "oversample", "smote"])
+@pytest.mark.slow
 def test_balancing_finds_more_of_the_rare_class(tmp_path, kind, balance):
     frame = customers(900)
     frame = frame[(frame.outcome == "stayed") | (frame.index % 7 == 0)]

@@ -126,6 +126,7 @@ def test_a_good_retrain_goes_live(tmp_path, name, seeds):
     assert len(held) <= len(seeds) // 20, held
 
 
+@pytest.mark.slow
 def test_a_worse_method_and_a_dropped_rule_are_held_back(tmp_path):
     one_neighbour = {"estimator": "knn", "options": {"k": 1}}
     assert "clearly worse" in retrain(tmp_path, (honest(0), {}), (honest(0), one_neighbour))

@@ -98,6 +98,7 @@ def table_of(columns):
         two_dates,
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_column_is_used_by_default(tmp_path, short_list, columns):
     held_out = draft_for(table_of(columns), tmp_path, folds=3).held_out
     assert np.mean(held_out.actual == held_out.choices) > 0.77

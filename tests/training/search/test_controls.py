@@ -79,6 +79,7 @@ def monotone(request, tmp_path_factory):
 
 @settings(max_examples=25)
 @given(st.integers(0, 10_000), st.sampled_from([("age", -1), ("spend", 1), ("visits", -1)]))
+@pytest.mark.slow
 def test_the_served_probability_goes_one_way(monotone, seed, constraint):
     name, sign = constraint
     frame = pd.concat([customers(1, seed=seed)] * 200)

@@ -107,6 +107,7 @@ def test_a_few_easy_rows_do_not_make_a_model_certain():
 @pytest.mark.parametrize(
     "measure", ["accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision"]
 )
+@pytest.mark.slow
 def test_another_measure_can_choose(tmp_path, measure):
     board = draft_for(
         customers(classes=3), tmp_path, estimator="knn", measure=measure
