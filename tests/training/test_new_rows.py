@@ -88,6 +88,7 @@ def test_a_date_that_flatters_shuffled_folds_orders_them(tmp_path):
     assert dataset(frame, tmp_path, time=False)[0].time is None
 
 
+@pytest.mark.slow
 def test_a_hold_out_takes_the_latest_rows_or_whole_subjects(tmp_path):
     frame = traps.jumping_rate(0)[0]
     late = model_for(frame, tmp_path, estimator="lda", time="day", holdout=0.2).manifest.evaluation
@@ -172,6 +173,7 @@ def contents(bundle):
                 yield from map(archive.read, archive.namelist())
 
 
+@pytest.mark.slow
 def test_no_rare_value_address_or_phone_number_is_stored(tmp_path):
     rng, frame = np.random.default_rng(0), traps.honest(0, 600)
     owner = rng.integers(150, size=600)

@@ -84,6 +84,7 @@ def test_each_of_autos_variants_is_compiled(tmp_path, monkeypatch, variant, clas
     assert not any("missingindicator" in term for term in terms)
 
 
+@pytest.mark.slow
 def test_auto_blends_calibrates_and_compiles(tmp_path):
     frame = customers(classes=3)
     model = model_for(frame, tmp_path, folds=2)

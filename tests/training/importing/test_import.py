@@ -154,6 +154,7 @@ PIPELINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("name", PIPELINES)
 def test_real_pipelines_compile_with_their_own_labels(tmp_path, name, classes):

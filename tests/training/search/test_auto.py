@@ -104,6 +104,7 @@ def test_every_kind_of_column_is_used_by_default(tmp_path, short_list, columns):
     assert np.mean(held_out.actual == held_out.choices) > 0.77
 
 
+@pytest.mark.slow
 def test_shuffled_labels_score_at_chance_with_every_kind_of_column(tmp_path, short_list):
     frame = pd.concat(
         [table_of(each).iloc[:, :-2] for each in (titles, store_numbers, two_dates)], axis=1

@@ -122,6 +122,7 @@ def test_a_budget_cuts_the_search_short(tmp_path):
     assert len(draft.findings.skipped) > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["logistic", "boosting", "svm"])
 def test_a_class_of_three_rows_still_trains(tmp_path, kind):
     frame = customers(120)
