@@ -27,12 +27,15 @@ def background_size(features: int) -> int:
 def plan_for(features: int, backgrounds: int) -> "Exact | Sampled | Screened":
     if 2**features * backgrounds <= EXACT_ROWS:
         return Exact(features, backgrounds)
-    return Screened(features, backgrounds) if features > WIDE else walks(features, backgrounds)
+    if features > WIDE:
+        return Screened(features, backgrounds)
+    return Sampled(features, walk_starts(features, backgrounds))
 
 
-def walks(features: int, backgrounds: int) -> "Sampled":
+def walk_starts(features: int, backgrounds: int) -> Indices:
+    """The background row that each sampled walk leaves from."""
     repeats = max(1, SAMPLED_ROWS // (2 * backgrounds * features))
-    return Sampled(features, np.tile(np.arange(backgrounds), 2 * repeats))
+    return np.tile(np.arange(backgrounds), 2 * repeats)
 
 
 class Exact:

@@ -205,6 +205,7 @@ class Validator:
         pick = tuple if records.names == names else picker(list(map(records.names.index, names)))
         if self._all_numbers and records.numbers.issuperset(names):
             with suppress(struct.error):  # A null cannot be packed.
+                # Not joined as in `_plain`, which would hold a large body's values twice.
                 packed = starmap(self._pack, map(pick, records.rows()))
                 values = np.fromiter(packed, f"V{8 * self._width}", len(records)).view(np.float64)
                 if self._in_bounds(values := values.reshape(-1, self._width)):
