@@ -4,12 +4,14 @@ import json
 import resource
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold
 
@@ -25,7 +27,7 @@ from benchmarks.harness import (
     print_table,
     run,
 )
-from benchmarks.tables import Tables, design_tables, generated, held_out_tables
+from benchmarks.tables import Table, design_tables, generated, held_out_tables
 from tabserve.inputs.frames import from_frame
 from tabserve.runtime.model import load_model
 
@@ -46,8 +48,8 @@ class Result:
     peer_cpu_seconds: float
     microseconds: float
     megabytes: float
-    shuffled_ratio: float
-    """With `--no-group --no-time`, which says that new rows are a random sample, as here."""
+    random_ratio: float
+    """On a random split, which rewards recognising old subjects and reading the future."""
 
 
 HEADER = [
@@ -62,20 +64,34 @@ HEADER = [
     "AutoGluon's",
     "One row, µs",
     "Bundle, MB",
-    "Ratio, told that the split is random",
+    "Ratio on a random split",
 ]
 
 
-def write_split(name: str, frame: pd.DataFrame, target: str) -> Path:
-    """A folder with train.csv and test.csv: a quarter for testing, and no row in both."""
-    hashes = pd.util.hash_pandas_object(frame.drop(columns=target), index=False)
+def tested_rows(table: Table) -> NDArray[np.bool_]:
+    """A quarter of the rows: the latest, or those of some subjects, or else any distinct ones."""
+    frame = table.frame
+    if table.time:
+        times = pd.to_datetime(frame[table.time])
+        return (times > times.quantile(0.75)).to_numpy()
+    features = frame[[table.subject]] if table.subject else frame.drop(columns=table.target)
+    groups = pd.factorize(pd.util.hash_pandas_object(features, index=False))[0]
     folds = StratifiedGroupKFold(4, shuffle=True, random_state=0)
-    train, test = next(folds.split(frame, pd.factorize(frame[target])[0], pd.factorize(hashes)[0]))
-    folder = WORK / "accuracy" / name
+    test = next(folds.split(frame, pd.factorize(frame[table.target])[0], groups))[1]
+    return np.isin(np.arange(len(frame)), test)
+
+
+def write_split(table: Table) -> Path:
+    """A folder with train.csv and test.csv."""
+    is_tested, folder = tested_rows(table), WORK / "accuracy" / table.name
     folder.mkdir(parents=True, exist_ok=True)
-    frame.iloc[train].to_csv(folder / "train.csv", index=False)
-    frame.iloc[test].to_csv(folder / "test.csv", index=False)
+    table.frame[~is_tested].to_csv(folder / "train.csv", index=False)
+    table.frame[is_tested].to_csv(folder / "test.csv", index=False)
     return folder
+
+
+def at_random(table: Table) -> Table:
+    return replace(table, name=f"{table.name}-random", subject=None, time=None)
 
 
 def cpu_seconds(command: Sequence[object], **environment: str) -> float:
@@ -106,33 +122,24 @@ def loss_on(actual: pd.Series, probabilities: pd.DataFrame) -> float:
     return float(log_loss(actual.astype(str).str.lower(), ordered, labels=ordered.columns))
 
 
-def tested(folder: Path, target: str, name: str, options: Sequence[object]) -> tuple[float, float]:
-    """The test log-loss of a model that is trained afresh, and the CPU time of training it."""
-    shutil.rmtree(folder / name, ignore_errors=True)
-    command = [*TABSERVE, "train", folder / "train.csv", "--target", target, "--models", folder]
-    spent = cpu_seconds([*command, "--name", name, *options])
-    test = pd.read_csv(folder / "test.csv")
-    probabilities = tabserve.load(folder / name).predict_proba(test.drop(columns=target))
-    return loss_on(test[target], probabilities), spent
-
-
-def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> Result:
-    folder, options = write_split(name, frame, target), ["--budget", budget] if budget else []
+def compare(table: Table, budget: int | None) -> Result:
+    folder, target = write_split(table), table.target
     peer_answers, peer_spent = autogluon(folder, target, budget)
-    loss, spent = tested(folder, target, "train", options)
-    test = pd.read_csv(folder / "test.csv")
-    peer_loss = loss_on(test[target], peer_answers)
-    bundle = folder / "train" / "1"
+    shutil.rmtree(folder / "train", ignore_errors=True)
+    command = [*TABSERVE, "train", folder / "train.csv", "--target", target, "--models", folder]
+    spent = cpu_seconds([*command, *(["--budget", budget] if budget else [])])
+    test, bundle = pd.read_csv(folder / "test.csv"), folder / "train" / "1"
+    actual = test.pop(target)
+    loss = loss_on(actual, tabserve.load(bundle.parent).predict_proba(test))
+    peer_loss = loss_on(actual, peer_answers)
     model = load_model(bundle)
     evaluation = model.manifest.evaluation
     low, high = evaluation.log_loss_interval
-    row = from_frame(model.validator, test.drop(columns=target).head(1))
-    shuffled_loss = loss
-    if model.manifest.provenance.group or model.manifest.provenance.time:
-        shuffled_loss = tested(folder, target, "told", [*options, "--no-group", "--no-time"])[0]
+    row = from_frame(model.validator, test.head(1))
+    is_random = not (table.subject or table.time)
     return Result(
-        table=name,
-        rows=len(frame),
+        table=table.name,
+        rows=len(table.frame),
         reported=evaluation.log_loss,
         interval_holds=low <= loss <= high,
         loss=loss,
@@ -142,7 +149,7 @@ def compare(name: str, frame: pd.DataFrame, target: str, budget: int | None) -> 
         peer_cpu_seconds=peer_spent,
         microseconds=best_seconds(lambda: model.score(row)) * 1e6,
         megabytes=sum(file.stat().st_size for file in bundle.rglob("*")) / 1e6,
-        shuffled_ratio=shuffled_loss / peer_loss,
+        random_ratio=loss / peer_loss if is_random else compare(at_random(table), budget).ratio,
     )
 
 
@@ -156,23 +163,23 @@ def best_quality(extra: Sequence[str]) -> None:
     _report(f"`best_quality`, both given {BUDGET_SECONDS} s", _tables(extra), BUDGET_SECONDS)
 
 
-def _tables(extra: Sequence[str]) -> Tables:
+def _tables(extra: Sequence[str]) -> list[Table]:
     if not extra:
         return held_out_tables()
     if list(extra) == ["design"]:
         return design_tables()
     if not any(":" in each for each in extra):
-        return {name: table for name, table in held_out_tables().items() if name in extra}
+        return [table for table in held_out_tables() if table.name in extra]
     pairs = [each.rsplit(":", 1) for each in extra]
-    return {Path(path).stem: (pd.read_csv(path), target) for path, target in pairs}
+    return [Table(Path(path).stem, pd.read_csv(path), target) for path, target in pairs]
 
 
-def _report(title: str, tables: Tables, budget: int | None) -> None:
+def _report(title: str, tables: list[Table], budget: int | None) -> None:
     results: list[Result] = []
 
     def rows() -> Iterator[Sequence[object]]:
-        for name, (frame, target) in tables.items():
-            results.append(compare(name, frame, target, budget))
+        for table in tables:
+            results.append(compare(table, budget))
             yield [str(cell) if isinstance(cell, bool) else cell for cell in astuple(results[-1])]
 
     print_table(f"Against AutoGluon: {title}", HEADER, rows())
@@ -193,8 +200,8 @@ def summary(results: Sequence[Result]) -> list[tuple[str, object]]:
     spent = sum(each.cpu_seconds for each in results)
     times = [each.microseconds for each in results]
     return [
-        *_of_ratios("By default", [each.ratio for each in results]),
-        *_of_ratios("Told that the split is random", [each.shuffled_ratio for each in results]),
+        *_of_ratios("With no options", [each.ratio for each in results]),
+        *_of_ratios("With every split random", [each.random_ratio for each in results]),
         ("CPU time ratio, in total", spent / sum(each.peer_cpu_seconds for each in results)),
         ("Intervals that hold the test's log-loss", sum(each.interval_holds for each in results)),
         ("One row, µs, median", median(times)),
