@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tabserve.engine import (
     algebra,
+    arithmetic,
     blends,
     combinations,
     compose,
@@ -70,6 +71,7 @@ KINDS: dict[str, type] = {
     "ramps": blends.Ramps,
     "network": blends.Network,
     "pool": blends.Pool,
+    "arithmetic": arithmetic.Arithmetic,
 }
 NAMES = {kind: name for name, kind in KINDS.items()}
 

@@ -78,6 +78,12 @@ def two_dates(rng, y):
     return {"ordered": ordered, "shipped": shipped.where(rng.random(len(y)) > 0.02)}
 
 
+def loans_and_prices(rng, y):
+    prices = rng.lognormal(12, 2, len(y)).round(2) + 100
+    loans = (prices * (0.7 + 0.05 * y + 0.05 * rng.random(len(y)))).round(2)
+    return {"loan": loans, "price": np.where(rng.random(len(y)) > 0.02, prices, np.nan)}
+
+
 def table_of(columns):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=ROWS)
@@ -96,6 +102,7 @@ def table_of(columns):
         unix_times,
         clock_times,
         two_dates,
+        loans_and_prices,
     ],
 )
 @pytest.mark.slow

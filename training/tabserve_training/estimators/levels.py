@@ -26,8 +26,8 @@ class Labelled:
 
     @property
     def shares(self) -> Matrix:
-        totals = np.bincount(self.actual, self.weights, self.classes) + 0.5
-        return np.asarray(totals / totals.sum())
+        sizes = np.bincount(self.actual, self.weights, self.classes) + 0.5
+        return np.asarray(sizes / sizes.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +107,10 @@ def effect(codes: Indices, count: int, errors: Matrix, groups: Indices, *, order
     sizes = np.bincount(codes, minlength=count)
     if ordered:
         bins = ((np.cumsum(sizes) - sizes) * TREND_BINS // (len(rows) + 1))[codes]
-        errors = errors - _totals(bins, errors, TREND_BINS)[bins] / np.bincount(bins)[bins, None]
+        errors = errors - totals(bins, errors, TREND_BINS)[bins] / np.bincount(bins)[bins, None]
     squares, divisors = (errors**2).sum(axis=1), np.maximum(sizes, 1)
-    totals, own = _totals(codes, errors, count), np.bincount(codes, squares, count)
-    agreement = np.sum(((totals**2).sum(axis=1) - own) / divisors)
+    sums, own = totals(codes, errors, count), np.bincount(codes, squares, count)
+    agreement = np.sum(((sums**2).sum(axis=1) - own) / divisors)
     if agreement <= 1e-9:
         return Effect()
     covariance = errors.T @ errors / len(rows)
@@ -118,7 +118,7 @@ def effect(codes: Indices, count: int, errors: Matrix, groups: Indices, *, order
     variance = 2 * products * np.sum(covariance**2) / covariance.trace() ** 2
     between = agreement / np.sum(np.maximum(sizes - 1, 0))
     if ordered:
-        means, pairs = totals / divisors[:, None], np.sqrt(sizes[1:] * sizes[:-1])
+        means, pairs = sums / divisors[:, None], np.sqrt(sizes[1:] * sizes[:-1])
         if (means[1:] * means[:-1]).sum(axis=1) @ pairs > between / 2 * pairs.sum():
             return Effect()
     prior_rows = float(np.clip(covariance.trace() / between, 2, 100))
@@ -130,10 +130,10 @@ def rates(codes: Indices, count: int, known: Labelled, prior_rows: float) -> tup
     labels = np.eye(known.classes)[known.actual] * known.weights[:, None]
 
     def from_rows(rows: Any) -> Matrix:
-        totals = _totals(codes[rows], labels[rows], count)
-        overall = totals.sum(axis=0) + 0.5
-        totals += prior_rows * overall / overall.sum()
-        shares = totals / totals.sum(axis=1, keepdims=True)
+        sums = totals(codes[rows], labels[rows], count)
+        overall = sums.sum(axis=0) + 0.5
+        sums += prior_rows * overall / overall.sum()
+        shares = sums / sums.sum(axis=1, keepdims=True)
         return np.asarray(np.log(shares / (overall / overall.sum())))
 
     by_row = np.zeros(labels.shape)
@@ -143,5 +143,5 @@ def rates(codes: Indices, count: int, known: Labelled, prior_rows: float) -> tup
     return from_rows(slice(None)), by_row
 
 
-def _totals(codes: Indices, values: Matrix, count: int) -> Matrix:
+def totals(codes: Indices, values: Matrix, count: int) -> Matrix:
     return np.column_stack([np.bincount(codes, column, count) for column in values.T]).astype(float)

@@ -1,4 +1,4 @@
-"""Numbers that are learned from text, from many-valued columns and from dates.
+"""Numbers that are learned from text, many-valued columns, dates and pairs of numbers.
 
 They let every kind of method use those columns. A training row's own numbers come from weights
 that were fitted without it, so they are no better than those of a new row.
@@ -17,6 +17,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 
 from tabserve.inputs.rows import Indices, Matrix
+from tabserve_training.estimators.formulas import Formulas, find_formulas
 from tabserve_training.estimators.grams import Grams
 from tabserve_training.estimators.levels import Effect, Labelled, Names, Spans, effect, rates
 from tabserve_training.estimators.prepare import as_days, as_moments, date_parts, part_name
@@ -60,6 +61,8 @@ class Coded:
 class Signals(BaseEstimator):  # type: ignore[misc]
     """`unix_times` gives the length of a day in each such column's unit."""
 
+    formulas_: Formulas | None = None
+
     def __init__(
         self,
         texts: Sequence[str] = (),
@@ -96,6 +99,8 @@ class Signals(BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_ = X.columns.to_numpy(object)
         columns = self._fit_texts(X, known) | self._fit_values(X, known, groups)
         columns |= self._of_times(X)
+        self._fit_formulas(X, columns, known)
+        columns |= self._of_formulas(X)
         self.names_ = list(columns)
         return pd.DataFrame(columns, index=X.index)
 
@@ -108,7 +113,22 @@ class Signals(BaseEstimator):  # type: ignore[misc]
             columns |= _named(ALL_VALUES, "score", np.asarray(scores))
         for coded, table in self.tables_:
             columns |= _of_table(coded, table[coded.codes(X)])
-        return pd.DataFrame(columns | self._of_times(X), index=X.index)
+        return pd.DataFrame(columns | self._of_times(X) | self._of_formulas(X), index=X.index)
+
+    def _fit_formulas(self, X: pd.DataFrame, learned: Columns, known: Labelled) -> None:
+        others = [
+            pd.factorize(X[name], sort=True)[0] if name in self.categories else _plain(X[name])
+            for name in X.columns.difference([*self.numbers, *self.texts], sort=False)
+        ]
+        beside = np.column_stack([np.empty((len(X), 0)), *others, *learned.values()])
+        self.formulas_ = find_formulas(self._numbers(X), beside.astype(float), known)
+
+    def _of_formulas(self, X: pd.DataFrame) -> Columns:
+        results = self.formulas_.of(self._numbers(X)).T if self.formulas_ else ()
+        return {part_name("formula", str(at)): each for at, each in enumerate(results, 1)}
+
+    def _numbers(self, X: pd.DataFrame) -> Matrix:
+        return X[list(self.numbers)].to_numpy(float)
 
     def _of_times(self, X: pd.DataFrame) -> Columns:
         days = {name: _plain(X[name]).to_numpy(float) / n for name, n in self.day_lengths.items()}
