@@ -49,3 +49,13 @@ def test_a_pool_weighs_the_logs_of_its_members():
 def test_a_step_that_would_read_out_of_bounds_is_refused(step):
     with pytest.raises(BundleError):
         step.check(2)
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("filled", range(10))
+def test_a_network_may_skip_the_inputs_that_are_zero(precision, filled):
+    rng = np.random.default_rng(filled)
+    weights = rng.normal(size=(6, 9)).astype(precision).astype(float)
+    x = rng.permuted(rng.normal(size=(3, 9)) * (np.arange(9) < filled), axis=1)
+    found = Network((Linear(weights, np.ones(6)),)).run(x)
+    np.testing.assert_allclose(found, x @ weights.T + 1, rtol=0, atol=1e-13)

@@ -10,6 +10,9 @@ from tabserve.inputs.rows import Indices, Matrix
 
 # From this many outputs on, BLAS beats a loop of dot products.
 BLAS_OUTPUTS = 16
+# The first of that month, in days since 1970. The calendar's cycles all start there.
+MARCH_2000 = 11_017
+DAYS_IN_4_YEARS, DAYS_IN_100_YEARS, DAYS_IN_400_YEARS = 1461, 36_524, 146_097
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,16 +161,27 @@ class Calendar(Step):
         return 3
 
     def run(self, x: Matrix) -> Matrix:
-        days = x[:, self.column]
-        missing = np.isnan(days)
-        seconds = np.rint(np.where(missing, 0, days) * 86400).astype(np.int64)
-        months = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
         out = np.empty((len(x), 3))
-        out[:, 0] = months % 12 + 1
-        out[:, 1] = (seconds // 86400 + 3) % 7
-        out[:, 2] = seconds // 3600 % 24
-        out[missing] = np.nan
+        _calendar(x, out, self.column)
         return out
+
+
+@kernel(allocates=False)
+def _calendar(x: Matrix, out: Matrix, column: int) -> None:
+    """Years are counted from March, so that a leap day is the last day of its year."""
+    for row in range(len(x)):
+        if np.isnan(x[row, column]):
+            out[row, 0] = out[row, 1] = out[row, 2] = np.nan
+            continue
+        days, seconds = divmod(np.int64(np.rint(x[row, column] * 86400)), 86400)
+        day = (days - MARCH_2000) % DAYS_IN_400_YEARS
+        day -= min(day // DAYS_IN_100_YEARS, 3) * DAYS_IN_100_YEARS
+        day %= DAYS_IN_4_YEARS
+        day -= min(day // 365, 3) * 365
+        # From March on, each run of five months has 153 days.
+        out[row, 0] = ((5 * day + 2) // 153 + 2) % 12 + 1
+        out[row, 1] = (days + 3) % 7
+        out[row, 2] = seconds // 3600
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabserve.engine.algebra import Linear
 from tabserve.engine.compose import Weighted
@@ -16,6 +17,8 @@ from tabserve.inputs.rows import Indices, Matrix
 BLAS_ROWS = 8
 # So many rows go through a network together, which keeps its layers in the processor's cache.
 NETWORK_ROWS = 256
+
+Weights = NDArray[np.floating]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +90,16 @@ class Network(Step):
         return [layer for layer in self.layers if isinstance(layer, Linear)]
 
     @cached_property
-    def _packed(self) -> tuple[Matrix, Matrix, Indices]:
-        """Every unit's weights, end to end, with their biases and the size of each layer."""
+    def _packed(self) -> tuple[Weights, Matrix, Indices]:
+        """Every input's weights, end to end, with the biases and the size of each layer.
+
+        One row's time goes on fetching weights, so they are in single precision if that is exact.
+        """
+        weights = np.concatenate([layer.weights.T.ravel() for layer in self._linear])
+        with np.errstate(over="ignore"):
+            singles = weights.astype(np.float32)
         return (
-            np.concatenate([layer.weights.ravel() for layer in self._linear]),
+            singles if np.array_equal(singles, weights) else weights,
             np.concatenate([layer.bias for layer in self._linear]),
             np.array([len(layer.bias) for layer in self._linear]),
         )
@@ -127,23 +136,35 @@ def _activate(sums: Matrix, bias: Matrix) -> None:
 
 
 @kernel(reorder_sums=True)
-def _network(x: Matrix, out: Matrix, weights: Matrix, biases: Matrix, sizes: Indices) -> None:
+def _network(x: Matrix, out: Matrix, weights: Weights, biases: Matrix, sizes: Indices) -> None:
     for row in range(len(x)):
         values, weight, bias = x[row : row + 1].copy(), 0, 0
         for layer in range(len(sizes)):
-            sums, inputs = np.empty((1, sizes[layer])), values.shape[1]
-            for unit in range(sizes[layer]):
-                total = 0.0
-                for at in range(inputs):
-                    total += values[0, at] * weights[np.uint64(weight + at)]
-                sums[0, unit] = total
-                weight += inputs
+            units, inputs = sizes[layer], values.shape[1]
+            sums = _weighted_sums(values, weights[weight : weight + inputs * units], units)
             if layer < len(sizes) - 1:
-                _activate(sums, biases[bias : bias + sizes[layer]])
-                bias += sizes[layer]
-            values = sums
+                _activate(sums, biases[bias : bias + units])
+                bias += units
+            values, weight = sums, weight + inputs * units
         for unit in range(out.shape[1]):
             out[row, unit] = values[0, unit] + biases[bias + unit]
+
+
+@kernel(reorder_sums=True)
+def _weighted_sums(values: Matrix, weights: Weights, units: int) -> Matrix:
+    """Most one-hot inputs are zero, and are skipped. The others are added four at a time."""
+    index, count, sums = np.uint64, 0, np.zeros((1, units))
+    factors, starts = np.zeros(values.shape[1] + 4), np.zeros(values.shape[1] + 4, np.uint64)
+    for at in range(values.shape[1]):
+        factors[count], starts[count] = values[0, at], at * units
+        count += values[0, at] != 0
+    for at in range(0, count, 4):
+        a, b, c, d = factors[at], factors[at + 1], factors[at + 2], factors[at + 3]
+        i, j, k, m = starts[at], starts[at + 1], starts[at + 2], starts[at + 3]
+        for unit in range(index(units)):
+            pair = a * weights[i + unit] + b * weights[j + unit]
+            sums[0, unit] += pair + c * weights[k + unit] + d * weights[m + unit]
+    return sums
 
 
 @dataclass(frozen=True, eq=False)

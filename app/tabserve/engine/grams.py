@@ -95,6 +95,25 @@ def find_words(is_letter: Flags, text_starts: Indices) -> tuple[Indices, Indices
 
 
 @kernel()
+def _find_pieces(text: Codes, text_starts: Indices, padded_words: bool) -> tuple[Indices, Indices]:
+    """Each whole text or, where every word has a space of its own on either side, each of those."""
+    tokens = np.empty((len(text) // 3 + len(text_starts), 2), np.int64)
+    firsts, count = np.zeros(len(text_starts), np.int64), 0
+    for row in range(len(text_starts) - 1):
+        start, end = text_starts[row], text_starts[row + 1]
+        if padded_words:
+            for at in range(start + 1, end):
+                if text[at] == SPACE and text[at - 1] != SPACE:
+                    tokens[count, 0], tokens[count, 1] = start, at + 1
+                    count, start = count + 1, at + 1
+        else:
+            tokens[count, 0], tokens[count, 1] = start, end
+            count += 1
+        firsts[row + 1] = count
+    return tokens[:count], firsts
+
+
+@kernel()
 def word_grams(
     text: Codes, tokens: Indices, firsts: Indices, search: Search
 ) -> tuple[Indices, Indices]:
@@ -127,7 +146,7 @@ def word_grams(
 
 
 @kernel()
-def character_grams(
+def _character_grams(
     text: Codes, tokens: Indices, firsts: Indices, keep_short: bool, search: Search
 ) -> tuple[Indices, Indices]:
     """The same for runs of characters within a token. `keep_short` counts a short one whole."""
@@ -197,4 +216,14 @@ def weigh_words(
     """All the work for the usual pattern in one call, since each costs microseconds."""
     tokens, firsts = find_words(is_letter, starts)
     found, ends = word_grams(text, tokens, firsts, search)
+    weigh(found, ends, out, weighing)
+
+
+@kernel()
+def weigh_characters(
+    text: Codes, starts: Indices, by_word: bool, out: Matrix, search: Search, weighing: Weighing
+) -> None:
+    """The same for runs of characters. `by_word` wants a space on either side of each word."""
+    tokens, firsts = _find_pieces(text, starts, by_word)
+    found, ends = _character_grams(text, tokens, firsts, by_word, search)
     weigh(found, ends, out, weighing)

@@ -118,13 +118,11 @@ class Terms(TextStep):
             grams.weigh_words(*_letters(texts), _starts(texts), out, self._search, self._weighing)
 
     def _write_characters(self, texts: list[str], out: Matrix) -> None:
-        within_words = self.analyzer == "char_wb"
-        if within_words:
-            tokens = [[f" {word} " for word in text.split()] for text in texts]
+        if within_words := self.analyzer == "char_wb":
+            texts = [f" {'  '.join(text.split())} " for text in texts]
         else:
-            tokens = [[BLANKS.sub(" ", text)] for text in texts]
-        found = grams.character_grams(*_laid_out(tokens), within_words, self._search)
-        grams.weigh(*found, out, self._weighing)
+            texts = [BLANKS.sub(" ", text) for text in texts]
+        grams.weigh_characters(*packed(texts), within_words, out, self._search, self._weighing)
 
     def _write_repeated(self, texts: list[str], distinct: list[str], out: Matrix) -> None:
         values = np.zeros((len(distinct), out.shape[1]))

@@ -1,4 +1,4 @@
-"""The steps of nets, of blends, and of the numbers that are learned from text, codes and dates."""
+"""The steps of nets, of blends, and of the numbers that are learned from other columns."""
 
 from dataclasses import replace
 
@@ -23,6 +23,7 @@ from tabserve_training.compile.columns import (
 )
 from tabserve_training.compile.ensembles import Extractor
 from tabserve_training.compile.models import dense
+from tabserve_training.compile.sharing import shared_start
 from tabserve_training.estimators.grams import Grams
 from tabserve_training.estimators.levels import Names
 from tabserve_training.estimators.net import Net
@@ -43,7 +44,11 @@ def net(model: Net, columns: list[Column]) -> Step:
 
 def pooled(model: Pooled, columns: list[Column], probabilities: Extractor) -> Step:
     members = tuple(probabilities(member, columns) for member in model.estimators_)
-    return chain(Pool(members, np.asarray(model.weights, float), float(model.floor)), Softmax())
+    start, source = chain(), columns[0].source
+    if source.step is None and source.width:
+        start, members = shared_start(members, source.width)
+    pool = Pool(members, np.asarray(model.weights, float), float(model.floor))
+    return chain(start, pool, Softmax())
 
 
 def with_signals(model: WithSignals, columns: list[Column], probabilities: Extractor) -> Step:
@@ -55,6 +60,8 @@ def with_signals(model: WithSignals, columns: list[Column], probabilities: Extra
     for name, (grams, weights) in signals.terms_.items():
         learned += _text_scores(grams, weights, named[name])
     learned += _of_values(signals, named) + _of_times(signals, named)
+    if formulas := signals.formulas_:
+        learned += derived(formulas.step, [named[signals.numbers[at]] for at in formulas.operands])
     source = Source(None, len(kept) + len(learned))
     inputs = [replace(column, source=source, index=at) for at, column in enumerate(kept)]
     inputs += source.columns()[len(kept) :]

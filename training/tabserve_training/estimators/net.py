@@ -118,8 +118,8 @@ class _Learner:
 
     def layers(self, centre: Matrix) -> list[Layer]:
         """The averaged weights, for inputs that are neither centred nor scaled."""
-        weights = [each.astype(float) for each in self._average.weights]
-        weights[0] *= self._average.scales[:, None]
+        first, *others = self._average.weights
+        weights = [each.astype(float) for each in (first * self._average.scales[:, None], *others)]
         biases = [each.astype(float) for each in self._average.biases]
         biases[0] -= centre @ weights[0]
         return list(zip(weights, biases, strict=True))
