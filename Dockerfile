@@ -1,5 +1,5 @@
 # The default image does everything. `--target serving` only serves compiled models, at half the size.
-ARG PYTHON_IMAGE=python:3.13-slim
+ARG PYTHON_IMAGE=python:3.14-slim
 
 FROM ${PYTHON_IMAGE} AS build
 WORKDIR /source

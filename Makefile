@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -28,13 +28,12 @@ bench: $(VENV)/.group-test $(VENV)/.group-slow $(VENV)/.group-bench
 
 # Needs uv.
 constraints:
-	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+	uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.14 --all-extras \
 		--group test --group lint --group slow --group bench \
 		--no-header --no-annotate --output-file constraints.txt
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(INSTALL) --editable .
 	$(BIN)/python -m compileall -q app training
 	touch $@
@@ -43,8 +42,8 @@ $(VENV)/.group-%: $(VENV)/.installed
 	$(INSTALL) --group $*
 	touch $@
 
-# Other servers' clients pin older libraries, so they get environments of their own.
-.venv-clients/.installed .venv-mlserver/.installed: .venv-%/.installed: $(VENV)/.installed
-	$(PYTHON) -m venv .venv-$*
-	$(BIN)/python -m pip --python .venv-$* install --quiet --group $*
+# Other servers' clients need older libraries and an older Python, which uv finds or fetches.
+.venv-clients/.installed .venv-mlserver/.installed: .venv-%/.installed: $(VENV)/.group-slow
+	$(BIN)/uv venv --quiet --clear --no-project --python ">=3.11,<3.13" .venv-$*
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-$* --group $*
 	touch $@

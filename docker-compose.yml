@@ -11,7 +11,7 @@ x-image: &image
   build:
     context: .
     args:
-      PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.13-slim}
+      PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.14-slim}
 
 services:
   api:

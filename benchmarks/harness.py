@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 import timeit
-import venv
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +33,7 @@ PEER_PACKAGES = {
     "bentoml": ["bentoml", "pandas", SKLEARN],
     "mosec": ["mosec", "orjson", SKLEARN],
 }
+NEED_OLDER_PYTHON = "autogluon", "mlserver"
 
 
 def peer_python(name: str) -> Path:
@@ -41,10 +41,11 @@ def peer_python(name: str) -> Path:
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         print(f"Installing {name}", file=sys.stderr)
-        venv.create(folder, clear=True)
-        # pip's resolver gives up on MLServer's pins.
-        install = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", python]
-        subprocess.run([sys.executable, "-m", *install, *PEER_PACKAGES[name]], check=True)
+        base = ">=3.11,<3.13" if name.startswith(NEED_OLDER_PYTHON) else sys.executable
+        create = ["venv", "-q", "--clear", "--no-project", "--python", base, folder]
+        install = ["pip", "install", "-q", "--compile-bytecode", "--python", python]
+        for command in create, [*install, *PEER_PACKAGES[name]]:
+            subprocess.run([sys.executable, "-m", "uv", *command], check=True)
         (folder / "ready").touch()
     return python
 

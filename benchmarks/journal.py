@@ -104,7 +104,7 @@ def _fill(journal: Journal, bundle: Path, subject: Subject, total: int, labelled
             connection.execute(sa.insert(table).from_select(list(copy), block))
     labels = np.random.default_rng(0).choice(model.label_names, labelled).tolist()
     chosen = map(_id, range(0, total, total // labelled))
-    store_outcomes(journal, model.name, list(map(Outcome, chosen, labels)))
+    store_outcomes(journal, model.name, list(map(Outcome, chosen, labels, strict=True)))
 
 
 def _at_size(address: str, total: int) -> Iterator[list[object]]:

@@ -46,7 +46,7 @@ def _check_answers(
         try:
             connection.request("POST", "/models/iris/predict_proba", bodies[sent % len(bodies)])
             answer = json.loads(connection.getresponse().read())
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             outcomes["connection lost"] += 1
             connection.close()
             continue

@@ -175,7 +175,7 @@ def start_figures(start: Callable[[], AbstractContextManager[Server]]) -> list[f
     return list(map(median, zip(*found, strict=True)))
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def _stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(psutil.NoSuchProcess):
         members = family(process.pid)
         process.terminate()

@@ -42,7 +42,7 @@ def owners_answers(model, frame):
     """Probabilities and labels. A row on which the model raises has NaN and None."""
     try:
         return model.predict_proba(frame.copy()), model.predict(frame.copy()).tolist()
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         if len(frame) == 1:
             return np.full((1, len(model.classes_)), np.nan), [None]
     middle = len(frame) // 2

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 
-def load(path: str | PathLike[str], *, allow_pickle: bool = False) -> "Classifier":
+def load(path: str | PathLike[str], *, allow_pickle: bool = False) -> Classifier:
     """Open `models/<name>` at its live version, or `models/<name>/<version>`.
 
     A bare name is looked up as the commands do: in `./models`, then among the built-in models.
@@ -23,7 +23,7 @@ def load(path: str | PathLike[str], *, allow_pickle: bool = False) -> "Classifie
 
 def train(
     frame: Any, target: str, *, jobs: int | None = None, quiet: bool = False, **settings: Any
-) -> "Unpublished":
+) -> Unpublished:
     """Train on a pandas or polars DataFrame. Any recipe setting is a keyword. It writes nothing."""
     from tabserve.python import making
 
@@ -38,7 +38,7 @@ def import_model(
     expect: Any = None,
     allow_pickle: bool = False,
     quiet: bool = False,
-) -> "Unpublished":
+) -> Unpublished:
     """Compile a fitted classifier, or its file, and check it on a DataFrame of sample rows."""
     from tabserve.python import making
 

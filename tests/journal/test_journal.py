@@ -225,7 +225,7 @@ def test_an_export_has_the_values_that_were_sent_in_trainings_notation(journal, 
     sent = frame[:4].copy()
     sent["plan"], sent["age"] = ['Brand "new", too', "=1+1", "Plus", "nul\0"], [30, None, 50, 999]
     Recording(journal).write(entry(list(sent.id), records(sent), model=model))
-    store_outcomes(journal, "model", list(map(Outcome, sent.id, sent.outcome)))
+    store_outcomes(journal, "model", list(map(Outcome, sent.id, sent.outcome, strict=True)))
     export_table(journal, "model", tmp_path / "out.parquet")
     exported = pd.read_parquet(tmp_path / "out.parquet")
     exported = exported.astype({"age": float, "spend": float, "visits": int})
@@ -241,7 +241,7 @@ def test_values_with_a_sign_come_back_from_an_export_unchanged(journal, tmp_path
     settings = {"target": "outcome", "id": "id", "estimator": "logistic"}
     model = model_for(frame, tmp_path, **settings)
     Recording(journal).write(entry(list(frame.id), records(frame), model=model))
-    store_outcomes(journal, "model", list(map(Outcome, frame.id, frame.outcome)))
+    store_outcomes(journal, "model", list(map(Outcome, frame.id, frame.outcome, strict=True)))
     with pytest.raises(TabserveError, match=rf"'{column}' has '\+1 up'.*\.parquet"):
         export_table(journal, "model", tmp_path / "out.csv")
     assert not (tmp_path / "out.csv").exists()
@@ -256,7 +256,7 @@ def test_a_csv_export_marks_ids_and_leaves_negative_numbers(journal, tmp_path):
     model = model_for(frame, tmp_path, target="outcome", id="id", estimator="logistic")
     ids, sent = ["=1+1", "it's"], frame[:2]
     Recording(journal).write(entry(ids, records(sent), model=model))
-    store_outcomes(journal, "model", list(map(Outcome, ids, sent.outcome)))
+    store_outcomes(journal, "model", list(map(Outcome, ids, sent.outcome, strict=True)))
     assert export_table(journal, "model", tmp_path / "out.csv").marked == 1
     exported = pd.read_csv(tmp_path / "out.csv")
     assert list(exported.id) == ["'=1+1", "it's"]

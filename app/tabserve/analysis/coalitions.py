@@ -24,7 +24,7 @@ def background_size(features: int) -> int:
     return int(np.clip(SAMPLED_ROWS // (2 * features), 64, 128))
 
 
-def plan_for(features: int, backgrounds: int) -> "Exact | Sampled | Screened":
+def plan_for(features: int, backgrounds: int) -> Exact | Sampled | Screened:
     if 2**features * backgrounds <= EXACT_ROWS:
         return Exact(features, backgrounds)
     if features > WIDE:

@@ -21,7 +21,7 @@ class Judged:
     """The rows whose prediction owes nothing to their label. Only these may be compared on."""
     seen: Mask
 
-    def take(self, rows: Indices | Mask) -> "Judged":
+    def take(self, rows: Indices | Mask) -> Judged:
         return Judged(*(array[rows] for array in vars(self).values()))
 
 

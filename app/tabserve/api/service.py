@@ -43,7 +43,7 @@ class Source(Protocol):
     def kind(self) -> Hashable:
         """What single rows must share to be read as one source. None if this is not one row."""
 
-    def joined(self, sources: Sequence[Any]) -> "Source":
+    def joined(self, sources: Sequence[Any]) -> Source:
         """One source with the rows of several of this kind."""
 
     def read(self, model: Model, max_rows: int) -> Rows:
@@ -83,7 +83,7 @@ class Scored:
     ids: Sequence[object] | None
     """As they were sent, or new. None if no row has one."""
 
-    def parts(self, size: int) -> "Iterator[Scored]":
+    def parts(self, size: int) -> Iterator[Scored]:
         """The scores, `size` rows at a time. `rows` stays whole."""
         count = len(self.scores.choices)
         if count <= size:
@@ -93,7 +93,7 @@ class Scored:
             scores = scores_between(self.scores, start, start + size)
             yield Scored(self.model, self.rows, scores, self.ids and self.ids[start : start + size])
 
-    def each(self) -> "list[Scored]":
+    def each(self) -> list[Scored]:
         """`parts(1)`, sooner."""
         model, rows, scores = self.model, self.rows, self.scores
         columns = scores.probabilities[:, None], scores.choices[:, None], scores.confidence[:, None]

@@ -60,7 +60,7 @@ class Totals:
     failed: int = 0
     warned: leniency.Tally = field(default_factory=leniency.Tally)
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(
             self.rows + other.rows, self.failed + other.failed, self.warned + other.warned
         )

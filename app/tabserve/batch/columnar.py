@@ -130,7 +130,7 @@ def read_block(block: Block, validator: Validator, columns: Columns) -> tuple[Ce
             return None
         cells = FrameRows(frame, set())
         rows = validator.reviewed(_parsed(cells, validator.parsers, columns.places))
-    except (pl.exceptions.PolarsError, CellError, TabserveError):
+    except pl.exceptions.PolarsError, CellError, TabserveError:
         return None
     return Cells(cells, range(first_line, first_line + len(frame))), rows
 

@@ -37,7 +37,7 @@ class _Layout:
     id: str | None
 
     @classmethod
-    def of(cls, versions: Sequence[Description]) -> "_Layout":
+    def of(cls, versions: Sequence[Description]) -> _Layout:
         features = {each.name: each for version in versions for each in version.features}
         latest = versions[-1]
         names = [*latest.columns, *features]

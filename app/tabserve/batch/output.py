@@ -103,6 +103,6 @@ def arrow_batch(inputs: list[Any], answers: Answers, names: Sequence[str]) -> An
         *inputs,
         pa.array(answers.labels).take(pa.array(choices, mask=choices < 0)),
         *(pa.array(column, from_pandas=True) for column in answers.probabilities.T),
-        *map(_arrow_column, names[-len(answers.notes) :], answers.notes),
+        *map(_arrow_column, names[-len(answers.notes) :], answers.notes, strict=True),
     ]
     return pa.Table.from_arrays(columns, names)

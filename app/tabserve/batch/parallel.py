@@ -8,13 +8,9 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from tabserve.errors import TabserveError
-
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Starting a worker takes about as long as working through this many items.
 ITEMS_WORTH_WORKERS = 32
@@ -60,7 +56,7 @@ def workers(jobs: int | None, scheduler: str | None) -> Iterator[int]:
             yield max(1, joblib.effective_n_jobs(-1))
 
 
-def in_order(
+def in_order[Shared, Item, Result](
     work: Callable[[Shared, Item], Result],
     shared: Shared,
     items: Iterator[Item],
@@ -101,7 +97,7 @@ def in_order(
             yield pending.popleft().result()
 
 
-def in_threads(
+def in_threads[Shared, Item, Result](
     work: Callable[[Shared, Item], Result], shared: Shared, items: Iterator[Item], count: int
 ) -> Generator[Result]:
     """As `in_order`, for work that is mostly in kernels. Threads start at once."""
@@ -124,7 +120,9 @@ def _cores(jobs: int | None) -> int:
     return jobs or int(joblib.cpu_count())
 
 
-def _run_here(work: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Future[Result]:
+def _run_here[Shared, Item, Result](
+    work: Callable[[Shared, Item], Result], shared: Shared, item: Item
+) -> Future[Result]:
     future: Future[Result] = Future()
     try:
         future.set_result(work(shared, item))

@@ -52,7 +52,7 @@ def checked_name(name: str) -> str:
 def _children(folder: Path) -> list[str]:
     try:
         return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except FileNotFoundError, NotADirectoryError, PermissionError:
         return []
 
 
@@ -162,7 +162,7 @@ def trial(model: Path) -> Trial | None:
     try:
         version, how = (model / TRIAL).read_text("ascii").split()
         share = None if how == "shadow" else float(how)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     is_valid = VERSION.fullmatch(version) and (share is None or 0 < share < 1)
     return Trial(version, share) if is_valid else None

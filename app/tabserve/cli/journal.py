@@ -97,7 +97,7 @@ def live(
             show(f"Version {version} has recently done clearly worse than training promised.")
 
 
-def _lines(versions: Mapping[str, "Live"]) -> Iterator[tuple[object, ...]]:
+def _lines(versions: Mapping[str, Live]) -> Iterator[tuple[object, ...]]:
     for version, each in versions.items():
         parts: dict[str, Measures | None] = {"promised": each.promised, "live": each}
         if each.recent.rows < each.rows:

@@ -53,7 +53,7 @@ def evaluate(
         _show_segments(segments)
 
 
-def _show_segments(found: "Segments") -> None:
+def _show_segments(found: Segments) -> None:
     def within(value: float | None, interval: tuple[float, float] | None) -> str:
         return f"{value:.3f} ({interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
 
@@ -127,7 +127,7 @@ def compare(
         show(verdict)
 
 
-def _show_comparison(comparison: "Comparison", first: str, second: str) -> None:
+def _show_comparison(comparison: Comparison, first: str, second: str) -> None:
     header = ["lower is better", f"version {first}", f"version {second}", "guessing", "difference"]
     lines = [
         (

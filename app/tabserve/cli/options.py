@@ -96,7 +96,7 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     return with_reading
 
 
-def read_options(reading: Reading) -> "ReadOptions":
+def read_options(reading: Reading) -> ReadOptions:
     from tabserve.inputs.schema import validated
     from tabserve.table.options import ReadOptions
 

@@ -82,7 +82,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def show_evaluation(evaluation: "Evaluation") -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     show_table(
         ["class", "precision", "recall", "f1", "roc_auc", "rows"],
         [

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def kernel(
+def kernel[F: Callable[..., Any]](
     *, nogil: bool = True, reorder_sums: bool = False, inline: bool = False, allocates: bool = True
 ) -> Callable[[F], F]:
     """Compile a loop on first use, and keep the machine code if a cache folder is writable.

@@ -59,7 +59,7 @@ class FrameReader:
         self._schema, self._validator_for = schema, validator_for
         self._layout_of = lru_cache(maxsize=16)(partial(_Layout, schema))
 
-    def read(self, frame: "pd.DataFrame | pd.Series[Any]", strict: bool) -> Rows:
+    def read(self, frame: pd.DataFrame | pd.Series[Any], strict: bool) -> Rows:
         """A Series is one row."""
         layout = self._layout_of(_names(frame.keys()))
         reading = Reading(strict, from_table=True)
@@ -89,7 +89,7 @@ class FrameReader:
         return settle(Evidence(proofs), self._schema.notations)
 
 
-def _names(index: "pd.Index[Any]") -> tuple[Hashable, ...]:
+def _names(index: pd.Index[Any]) -> tuple[Hashable, ...]:
     if isinstance(index.dtype, pd.StringDtype):
         return tuple(_lists(index.array)[0])
     return tuple(index.tolist())
@@ -119,7 +119,7 @@ def _lists(values: Any) -> Any:
     return [list(map(plain_value, each)) for each in (values if values.ndim == 2 else [values])]
 
 
-def plain_cells(column: "pd.Series[Any]") -> list[Any]:
+def plain_cells(column: pd.Series[Any]) -> list[Any]:
     """A column's values as JSON would give them, with None for what is missing."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
         return column.tolist()

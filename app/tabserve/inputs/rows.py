@@ -1,10 +1,10 @@
 """The values that pass between validation, the engine and the replies."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import TypedDict
 
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -27,7 +27,7 @@ class Rows:
     texts: dict[int, list[str]]
     warnings: dict[int, list[Notice]]
 
-    def take(self, indices: Indices) -> "Rows":
+    def take(self, indices: Indices) -> Rows:
         texts = {at: [column[index] for index in indices] for at, column in self.texts.items()}
         return Rows(self.values[indices], texts, {})
 

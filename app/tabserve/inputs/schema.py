@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -12,7 +12,6 @@ from tabserve.inputs.numbers import Decimal, Notation
 Kind = Literal["number", "category", "boolean", "date", "text"]
 Label = bool | int | float | str
 Value = bool | int | float | str | None
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class Frozen(BaseModel):
@@ -21,7 +20,9 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-def validated(kind: type[Settings], content: Mapping[str, Any], noun: str) -> Settings:
+def validated[Settings: BaseModel](
+    kind: type[Settings], content: Mapping[str, Any], noun: str
+) -> Settings:
     """Validate, and word the first fault for a person: an unknown key gets the valid ones."""
     try:
         return kind(**content)
@@ -88,7 +89,7 @@ class Feature(Frozen):
             return False
         return self.low >= -1 and self.high <= 1
 
-    def refusals(self, old: "Feature") -> Iterator[str]:
+    def refusals(self, old: Feature) -> Iterator[str]:
         """The ways in which this feature refuses, or reads otherwise, values that `old` accepts."""
         if self.kind != old.kind:
             yield f"changed from {old.kind} to {self.kind}"
@@ -157,7 +158,7 @@ class Schema(Frozen):
     def example(self) -> dict[str, Value]:
         return {feature.name: feature.example for feature in self.features}
 
-    def refusals(self, old: "Schema") -> Iterator[str]:
+    def refusals(self, old: Schema) -> Iterator[str]:
         """The ways in which this schema refuses requests that `old` accepts."""
         before = {feature.name: feature for feature in old.features}
         for feature in self.features:

@@ -102,7 +102,7 @@ class Validator:
             complete = sum(map(len, records)) == len(rows) * self._width or all(
                 map(self._known.issuperset, records)
             )
-        except (KeyError, TypeError, IndexError):
+        except KeyError, TypeError, IndexError:
             complete = False
         if complete:
             return self.rows(rows)

@@ -191,7 +191,7 @@ def _postgres_engine(address: str) -> sa.Engine:
     expected = "The journal is a file's path, or a URL such as postgresql://user@host/database."
     try:
         url = sa.make_url(address)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise JournalError(expected) from None
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise JournalError(expected)

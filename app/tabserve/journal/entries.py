@@ -41,7 +41,7 @@ class Bundle(NamedTuple):
     evaluation: Evaluation | None
 
     @classmethod
-    def of(cls, model: Model) -> "Bundle":
+    def of(cls, model: Model) -> Bundle:
         manifest = model.manifest
         return cls(
             model.key,

@@ -22,7 +22,7 @@ class Measures(BaseModel):
     log_loss: float
     log_loss_interval: tuple[float, float]
 
-    def is_clearly_below(self, promised: "Measures") -> bool:
+    def is_clearly_below(self, promised: Measures) -> bool:
         if self.rows < ROWS_TO_JUDGE_BY:
             return False
         highest_loss = promised.log_loss_interval[1] * LOSS_RATIO + LOSS_MARGIN
@@ -62,7 +62,7 @@ class Sums(NamedTuple):
     loss: float = 0.0
     squared_loss: float = 0.0
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: Sums) -> Sums:
         return Sums(
             self.rows + other.rows,
             self.correct + other.correct,

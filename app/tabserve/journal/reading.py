@@ -120,7 +120,7 @@ class Vocabulary:
             raise InvalidInputError(problems[:MAX_PROBLEMS])
         names = list(map(as_text, self.labels))
         found = label_indices(labels, self.labels, self.codes, "label").tolist()
-        return list(map(Outcome, texts, map(names.__getitem__, found), moments))
+        return list(map(Outcome, texts, map(names.__getitem__, found), moments, strict=True))
 
 
 def _is_named_like_a_time(column: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from tabserve.python.display import Measures
     from tabserve.python.frames import Frames
 
-Record: TypeAlias = "Mapping[str, Any] | pd.Series[Any]"
-Data: TypeAlias = "Record | Sequence[Record] | pd.DataFrame"
+type Record = Mapping[str, Any] | pd.Series[Any]
+type Data = Record | Sequence[Record] | pd.DataFrame
 
 
 class Classifier:
@@ -51,7 +51,7 @@ class Classifier:
     @overload
     def predict(self, data: Sequence[Record], *, strict: bool | None = None) -> list[Label]: ...
     @overload
-    def predict(self, data: "pd.DataFrame", *, strict: bool | None = None) -> "pd.Series[Any]": ...
+    def predict(self, data: pd.DataFrame, *, strict: bool | None = None) -> pd.Series[Any]: ...
     def predict(self, data: Any, *, strict: bool | None = None) -> Any:
         choices = self._score(data, strict).choices
         if _is_one(data):
@@ -67,9 +67,7 @@ class Classifier:
         self, data: Sequence[Record], *, strict: bool | None = None
     ) -> list[dict[Label, float]]: ...
     @overload
-    def predict_proba(
-        self, data: "pd.DataFrame", *, strict: bool | None = None
-    ) -> "pd.DataFrame": ...
+    def predict_proba(self, data: pd.DataFrame, *, strict: bool | None = None) -> pd.DataFrame: ...
     def predict_proba(self, data: Any, *, strict: bool | None = None) -> Any:
         probabilities = self._score(data, strict).probabilities
         if _is_one(data) or isinstance(data, Sequence):
@@ -81,7 +79,7 @@ class Classifier:
         """The warnings that the server would give, by row number."""
         return self._score(data, strict).warnings
 
-    def evaluate(self, frame: Any, *, by: str | None = None, strict: bool = False) -> "Measures":
+    def evaluate(self, frame: Any, *, by: str | None = None, strict: bool = False) -> Measures:
         """Every measure on a DataFrame that has the target. `by` adds a column's segments."""
         from tabserve.batch.comparing import evaluate_table
         from tabserve.python.display import Measures
@@ -162,7 +160,7 @@ class Classifier:
         return self._frames.rows(data, bool(strict))
 
     @cached_property
-    def _frames(self) -> "Frames":
+    def _frames(self) -> Frames:
         from tabserve.python.frames import Frames  # Records need no pandas.
 
         return Frames(self._model)

@@ -43,7 +43,7 @@ class Frames:
         return _frame(data, values, self._feature_names)
 
 
-def _frame(data: Any, values: Matrix, names: "pd.Index[Any]") -> Any:
+def _frame(data: Any, values: Matrix, names: pd.Index[Any]) -> Any:
     if is_polars(data):
         import polars
 

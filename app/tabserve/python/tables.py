@@ -27,11 +27,11 @@ def frame_table(data: Any) -> Table:
     return table_of([str(name) for name in frame.columns], blocks, typed, categorical)
 
 
-def holds_text(column: "pd.Series[Any]") -> bool:
+def holds_text(column: pd.Series[Any]) -> bool:
     return column.dtype.kind == "O" and all(isinstance(each, str) for each in column.dropna())
 
 
-def _is_categorical(column: "pd.Series[Any]") -> bool:
+def _is_categorical(column: pd.Series[Any]) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
     return holds_text(column) and all(map(str.isdecimal, column.dropna().unique()))

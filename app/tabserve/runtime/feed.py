@@ -25,7 +25,7 @@ def to_frame(schema: Schema, rows: Rows, *, categorical: bool = True) -> pd.Data
     )
 
 
-def _texts(texts: list[str], feature: Feature, categorical: bool) -> "pd.Series[Any]":
+def _texts(texts: list[str], feature: Feature, categorical: bool) -> pd.Series[Any]:
     column = pd.Series(texts, dtype=object)
     if categorical:
         return column.astype("category")
@@ -99,7 +99,7 @@ def _misfits(values: Matrix, dtype: str) -> Any:
     return changed if isinstance(kind, np.dtype) else changed & ~np.isnan(values)
 
 
-def _numbers(values: Matrix, fed: FedColumn) -> "pd.Series[Any]":
+def _numbers(values: Matrix, fed: FedColumn) -> pd.Series[Any]:
     dtype: Any = fed.dtype
     if not _is_discrete(dtype) or not (misfits := _misfits(values, dtype)).any():
         return pd.Series(values).astype(dtype)
@@ -110,11 +110,11 @@ def _numbers(values: Matrix, fed: FedColumn) -> "pd.Series[Any]":
     return pd.Series(mixed, dtype=object)
 
 
-def _strings(strings: Any, fed: FedColumn) -> "pd.Series[Any]":
+def _strings(strings: Any, fed: FedColumn) -> pd.Series[Any]:
     return pd.Series(strings, dtype=object if fed.container == "object" else fed.dtype)
 
 
-def _dates(days: Matrix, fed: FedColumn) -> "pd.Series[Any]":
+def _dates(days: Matrix, fed: FedColumn) -> pd.Series[Any]:
     microseconds = np.rint(days * 86_400e6).astype("timedelta64[us]")
     moments = pd.Series(microseconds + np.datetime64(0, "us"))
     if fed.dtype == "date":
@@ -125,7 +125,7 @@ def _dates(days: Matrix, fed: FedColumn) -> "pd.Series[Any]":
     return moments.astype(dtype)
 
 
-def _contained(column: "pd.Series[Any]", fed: FedColumn) -> "pd.Series[Any]":
+def _contained(column: pd.Series[Any], fed: FedColumn) -> pd.Series[Any]:
     if fed.container == "category":
         levels = list(dict.fromkeys([*fed.levels, *sorted(column.dropna().unique().tolist())]))
         return pd.Series(pd.Categorical(column.astype(object), levels))

@@ -37,7 +37,7 @@ class Answers:
     def refused(self) -> NDArray[np.bool_]:
         return np.asarray(np.isnan(self.probabilities[:, 0]))
 
-    def take(self, chosen: NDArray[np.bool_]) -> "Answers":
+    def take(self, chosen: NDArray[np.bool_]) -> Answers:
         rows = np.flatnonzero(chosen).tolist()
         part = Answers(self._pipeline, len(rows))
         part.probabilities, part.choices = self.probabilities[rows], self.choices[rows]

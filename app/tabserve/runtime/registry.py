@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from tabserve.bundles import store
 from tabserve.errors import BundleError, TabserveError
@@ -18,7 +17,6 @@ log = logging.getLogger("tabserve")
 SPARE_VERSIONS = 8
 
 Stamp = tuple[object, ...]
-T = TypeVar("T")
 
 
 class Registry:
@@ -134,7 +132,7 @@ class Registry:
         return model
 
 
-def _without(mapping: dict[str, T], name: str) -> dict[str, T]:
+def _without[T](mapping: dict[str, T], name: str) -> dict[str, T]:
     return {key: value for key, value in mapping.items() if key != name}
 
 

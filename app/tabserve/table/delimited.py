@@ -90,7 +90,7 @@ class TextChunk:
     def characters(self) -> int:
         return len(self.text)
 
-    def followed_by(self, others: Sequence["TextChunk"]) -> "TextChunk":
+    def followed_by(self, others: Sequence[TextChunk]) -> TextChunk:
         return replace(self, text="".join(each.text for each in (self, *others)))
 
     def may_have_marks(self) -> bool:

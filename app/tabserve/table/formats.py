@@ -8,12 +8,12 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
+from compression import zstd
 from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO, Any
 
 from tabserve.errors import TableError, TooLargeError, listed
-from tabserve.table.parquet import arrow
 
 READABLE = "CSV and other delimited text, Excel, OpenDocument, Parquet, JSON Lines and JSON records"
 START_BYTES = 4096
@@ -94,6 +94,7 @@ def unpacked(stream: IO[bytes], stack: ExitStack, max_bytes: int | None) -> IO[b
             RuntimeError,
             zlib.error,
             lzma.LZMAError,
+            zstd.ZstdError,
             zipfile.BadZipFile,
             tarfile.TarError,
         ) as error:
@@ -123,10 +124,8 @@ def _opened(stream: IO[bytes], packing: str, stack: ExitStack) -> Any:
     if packing == "tar":
         tar = stack.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
         return tar.extractfile(_only_member([each.name for each in tar if each.isfile()]))
-    if packing == "zstd":
-        return arrow("A zstd file").input_stream(stream, compression="zstd")
-    openers: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
-    return stack.enter_context(openers[packing](stream))
+    codecs: dict[str, Any] = {"gzip": gzip, "bzip2": bz2, "xz": lzma, "zstd": zstd}
+    return stack.enter_context(codecs[packing].open(stream))
 
 
 def _only_member(names: list[str]) -> str:

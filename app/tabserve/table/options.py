@@ -34,7 +34,7 @@ class ReadOptions(Frozen):
         try:
             name = codecs.lookup(value).name
             "".encode(name)  # This refuses the codecs that are not for text, such as base64.
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             name = None
         # Escape codecs can yield lone surrogates, which no output could hold.
         if name is None or "escape" in name or name in ("utf-7", "punycode", "idna"):

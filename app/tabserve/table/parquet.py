@@ -48,7 +48,7 @@ class ArrowChunk:
     def characters(self) -> int:
         return CELL_CHARACTERS * prod(self.table.shape)
 
-    def followed_by(self, others: Sequence["ArrowChunk"]) -> "ArrowChunk":
+    def followed_by(self, others: Sequence[ArrowChunk]) -> ArrowChunk:
         whole = arrow().concat_tables(each.table for each in (self, *others))
         return ArrowChunk(whole, self.first_line)
 

@@ -34,7 +34,7 @@ class Cells:
     ragged: dict[int, str] = field(default_factory=dict)
     """The rows that had to be padded or folded to fit, with what was wrong."""
 
-    def whole(self) -> "Cells":
+    def whole(self) -> Cells:
         for row, fault in self.ragged.items():
             raise TableError(f"Line {self.lines[row]}: {fault}")
         return self

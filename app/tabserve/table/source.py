@@ -26,7 +26,7 @@ class Chunk(Protocol):
     def characters(self) -> int:
         """About how long it is as text."""
 
-    def followed_by(self, others: Sequence[Any]) -> "Chunk":
+    def followed_by(self, others: Sequence[Any]) -> Chunk:
         """One chunk, of this one and the next ones of its source."""
 
 
@@ -45,7 +45,7 @@ class CellChunk:
     def characters(self) -> int:
         return CELL_CHARACTERS * sum(map(len, self.rows))
 
-    def followed_by(self, others: Sequence["CellChunk"]) -> "CellChunk":
+    def followed_by(self, others: Sequence[CellChunk]) -> CellChunk:
         parts = [self, *others]
         rows = [row for part in parts for row in part.rows]
         return CellChunk(rows, [line for part in parts for line in part.lines])

@@ -53,6 +53,13 @@ def test_a_request_in_one_piece_gets_the_reply_that_it_gets_in_two(server, reque
     assert whole == [(status, headers, body)]
 
 
+@pytest.mark.parametrize("hosts", [b"", b"Host: x\r\nHost: y\r\n"])
+@pytest.mark.parametrize("path", ["/models/iris/predict", "/models/iris/explain"])
+def test_a_request_must_name_one_host(server, hosts, path):
+    [(status, _, _)] = exchange(server, [post(path=path).replace(b"Host: x\r\n", hosts)])
+    assert status == 400
+
+
 def test_pipelined_replies_keep_their_order(server):
     head = b"POST /models/iris/predict HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
     chunked = head + b"".join(

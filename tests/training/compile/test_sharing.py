@@ -11,7 +11,10 @@ from tabserve_training.compile.sharing import shared_start
 
 def members():
     a, b, c = Source(None, 3).columns()
-    month, total = derived(Calendar(0), [c])[0], derived(Linear(np.ones((1, 2)), np.ones(1)), [a, b])
+    month, total = (
+        derived(Calendar(0), [c])[0],
+        derived(Linear(np.ones((1, 2)), np.ones(1)), [a, b]),
+    )
     same_month = binned([derived(Calendar(0), [c])[0]], [[4.0, 9.0]])
     inputs = [month, b], [c, a], [a, *total, *same_month], [*total, month]
     return [chain(materialise(columns), Softmax(0.1)) for columns in inputs]

@@ -54,7 +54,7 @@ class Source:
     partial: bool = False
     """Whether valid rows can make it infinite or NaN, as they can a logarithm."""
 
-    def columns(self) -> list["Column"]:
+    def columns(self) -> list[Column]:
         return [Number(self, index) for index in range(self.width or 0)]
 
 

@@ -18,7 +18,7 @@ class Notes:
 
     width: int = 0
     """The input's columns so far: the features, then those that are made of text."""
-    bags: list["Bag"] = field(default_factory=list)
+    bags: list[Bag] = field(default_factory=list)
     texts: list[TextStep] = field(default_factory=list)
     """Any other steps on text."""
     checks: dict[Hashable, Any] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class Notes:
         self.width += count
         return list(range(self.width - count, self.width))
 
-    def bag(self, step: Terms) -> "Bag":
+    def bag(self, step: Terms) -> Bag:
         """A text is counted once, however many members of a model read it alike."""
         for bag in self.bags:
             if are_equal(bag.step, step):

@@ -51,7 +51,7 @@ class Dataset:
     def y(self) -> NDArray[Any]:
         return np.array(self.labels)[self.actual]
 
-    def take(self, rows: Indices) -> "Dataset":
+    def take(self, rows: Indices) -> Dataset:
         related = None if self.related is None else self.related[rows]
         times = None if self.times is None else self.times[rows]
         return replace(
@@ -64,7 +64,7 @@ class Dataset:
             table=self.table.take(rows),
         )
 
-    def ordered_by(self, name: str, times: Matrix, *, keep: bool) -> "Dataset":
+    def ordered_by(self, name: str, times: Matrix, *, keep: bool) -> Dataset:
         """The dataset with a time column, which stays a feature only if it is to be kept."""
         ordered = replace(self, time=name, times=times)
         if keep or name not in self.schema.names:

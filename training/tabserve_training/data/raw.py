@@ -34,7 +34,7 @@ class RawColumn:
     """Whether it is a target that a DataFrame holds as strings, which its labels then are."""
 
     @classmethod
-    def of(cls, cells: Sequence[str]) -> "RawColumn":
+    def of(cls, cells: Sequence[str]) -> RawColumn:
         places: dict[str, int] = {}
         codes = _encode(cells, places)
         return cls(list(places), codes)
@@ -46,7 +46,7 @@ class RawColumn:
     def cells(self) -> list[str]:
         return np.array(self.values, object)[self.codes].tolist()  # type: ignore[no-any-return]
 
-    def take(self, rows: Indices) -> "RawColumn":
+    def take(self, rows: Indices) -> RawColumn:
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return replace(self, values=[self.values[at] for at in used], codes=codes)
 
@@ -61,7 +61,7 @@ class RawTable:
     unnamed: frozenset[str] = frozenset()
     """The columns that a header leaves without a name."""
 
-    def take(self, rows: Indices) -> "RawTable":
+    def take(self, rows: Indices) -> RawTable:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 

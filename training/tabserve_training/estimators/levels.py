@@ -34,10 +34,10 @@ class Labelled:
 class Names:
     """A category's recurring values. After their codes come one for any other, and one for none."""
 
-    known: "pd.Index[Any]"
+    known: pd.Index[Any]
 
     @classmethod
-    def of(cls, values: "pd.Series[Any]", min_rows: int) -> "Names":
+    def of(cls, values: pd.Series[Any], min_rows: int) -> Names:
         counts = values.value_counts().drop(UNSEEN, errors="ignore")
         return cls(pd.Index(sorted(counts.index[counts >= min_rows]), dtype=object))
 
@@ -59,7 +59,7 @@ class Spans:
     ends: Matrix
 
     @classmethod
-    def of(cls, values: Any, min_rows: int, day: float | None = None) -> "Spans":
+    def of(cls, values: Any, min_rows: int, day: float | None = None) -> Spans:
         """`day` is the length of a day, if the values are times."""
         values = np.asarray(values, float)
         values = values[~np.isnan(values)]

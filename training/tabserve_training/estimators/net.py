@@ -96,7 +96,7 @@ class _Parameters:
         self.flat = np.zeros(sum(lengths), np.float32)
         self.scales, *parts = np.split(self.flat, np.cumsum(lengths)[:-1])
         self.biases = parts[: len(shapes)]
-        self.weights = list(map(np.reshape, parts[len(shapes) :], shapes))
+        self.weights = list(map(np.reshape, parts[len(shapes) :], shapes, strict=True))
 
 
 class _Learner:

@@ -25,17 +25,17 @@ def ratio_name(pair: Sequence[str]) -> str:
     return " \N{DIVISION SIGN} ".join(pair)
 
 
-def as_days(moments: "pd.Series[Any]") -> "pd.Series[Any]":
+def as_days(moments: pd.Series[Any]) -> pd.Series[Any]:
     return (moments - pd.Timestamp(0).as_unit("s")) / np.timedelta64(1, "D")
 
 
-def date_parts(name: str, moments: "pd.Series[Any]") -> dict[str, "pd.Series[Any]"]:
+def date_parts(name: str, moments: pd.Series[Any]) -> dict[str, pd.Series[Any]]:
     """The parts of each time, once it is rounded to a second, as the engine rounds it."""
     seconds = moments.dt.round("s").dt
     return {part_name(name, part): getattr(seconds, part).astype(float) for part in DATE_PARTS}
 
 
-def as_moments(days: Any) -> "pd.Series[Any]":
+def as_moments(days: Any) -> pd.Series[Any]:
     """Days since 1970 as timestamps, to the nearest second."""
     return pd.Series(np.rint(np.asarray(days) * 86400).astype("datetime64[s]"))
 

@@ -45,7 +45,7 @@ class Coded:
 
     name: str
     coder: Names | Spans
-    pair: "tuple[Coded, Coded] | None" = None
+    pair: tuple[Coded, Coded] | None = None
 
     @property
     def size(self) -> int:
@@ -267,9 +267,9 @@ def _of_table(coded: Coded, values: Matrix) -> Columns:
     return _named(coded.name, "rate", values[:, :-1]) | sizes
 
 
-def _plain(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _plain(column: pd.Series[Any]) -> pd.Series[Any]:
     return as_days(column) if column.dtype.kind == "M" else column
 
 
-def _strings(column: "pd.Series[Any]") -> list[str]:
+def _strings(column: pd.Series[Any]) -> list[str]:
     return [text if isinstance(text, str) else "" for text in column.tolist()]

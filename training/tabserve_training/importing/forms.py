@@ -38,7 +38,7 @@ class Form:
         answers.ask(inputs, np.flatnonzero(asked), limit)
         return answers
 
-    def changed(self, columns: dict[int, Fitted]) -> "Form":
+    def changed(self, columns: dict[int, Fitted]) -> Form:
         return Form(self.feed, [columns.get(at, each) for at, each in enumerate(self.columns)])
 
 

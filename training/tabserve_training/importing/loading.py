@@ -158,5 +158,5 @@ def _check(path: Path, model: Any) -> None:
         if isinstance(part, FunctionType | type) and part is not type(None):
             try:
                 pickle.dumps(part)
-            except (pickle.PicklingError, AttributeError):
+            except pickle.PicklingError, AttributeError:
                 raise TabserveError(_from_script(path, part.__qualname__)) from None

@@ -47,15 +47,15 @@ class Sample:
     has_types: bool
     decimal: str | None
 
-    def take(self, rows: Any) -> "Sample":
+    def take(self, rows: Any) -> Sample:
         typed, texts = (each.iloc[rows].reset_index(drop=True) for each in (self.typed, self.texts))
         return Sample(typed, texts, self.has_types, self.decimal)
 
-    def renamed(self, names: list[str]) -> "Sample":
+    def renamed(self, names: list[str]) -> Sample:
         typed, texts = (each.set_axis(names, axis=1) for each in (self.typed, self.texts))
         return Sample(typed, texts, self.has_types, self.decimal)
 
-    def rolled(self, name: str) -> "Sample":
+    def rolled(self, name: str) -> Sample:
         """The sample with one column's values moved on by a row."""
         moved = self.take(np.roll(np.arange(len(self.typed)), 1))
         typed, texts = self.typed.copy(), self.texts.copy()

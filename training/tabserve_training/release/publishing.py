@@ -94,7 +94,7 @@ def _reasons_against(
         live = load_live(folder, allow_pickle=allow_pickle, notify=lambda text: None)
     except PickleError:
         return ["the live version is a pickle, and comparing with it takes --allow-pickle"]
-    except (NotFoundError, BundleError):
+    except NotFoundError, BundleError:
         return []  # A server would have nothing to serve, so there is nothing to protect.
     try:
         return gate.objections(manifest, live.manifest) or gate.doubts(manifest, draft, live)

@@ -57,7 +57,7 @@ class Plan:
     latest_start: float
 
 
-def learn_signals(signals: "Signals", fold: Fold, groups: Indices) -> pd.DataFrame:
+def learn_signals(signals: Signals, fold: Fold, groups: Indices) -> pd.DataFrame:
     train, frame = fold.train, fold.frame
     with quietly():
         own = signals.fit_transform(

@@ -63,7 +63,7 @@ class Candidate:
         """Its rounds or epochs, if every shorter length comes from the same fit, and else 0."""
         return self.method.iterations if isinstance(self.method, Boosting | TabularNet) else 0
 
-    def of_length(self, length: int) -> "Candidate":
+    def of_length(self, length: int) -> Candidate:
         return replace(self, method=self.method.model_copy(update={"iterations": length}))
 
     def __str__(self) -> str:
@@ -80,7 +80,7 @@ class PipelineFactory:
         self.signals = signals_for(dataset, counts_words=counts_words)
         self.features = dataset.schema.features
 
-    def on(self, rows: Indices) -> "PipelineFactory":
+    def on(self, rows: Indices) -> PipelineFactory:
         return PipelineFactory(self.dataset.take(rows), counts_words=self.signals is None)
 
     def _of_kind(self, *kinds: str) -> list[str]:

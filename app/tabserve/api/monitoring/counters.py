@@ -59,7 +59,7 @@ def claim_folder() -> tuple[Path, bool]:
             os.kill(int(stale.name.split("-")[2]), 0)
         except ProcessLookupError:  # Its server was killed before it could tidy up.
             shutil.rmtree(stale, ignore_errors=True)
-        except (PermissionError, ValueError, OverflowError):
+        except PermissionError, ValueError, OverflowError:
             continue
     parent = multiprocessing.parent_process()
     if parent is None:

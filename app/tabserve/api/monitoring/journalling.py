@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import monotonic
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -26,8 +25,6 @@ BACKLOG_ROWS = 10_000
 # How long a scrape waits for new measures, before it gives the last ones.
 REPORT_SECONDS = 1.0
 
-T = TypeVar("T")
-
 
 class JournalStatus(BaseModel):
     """Rows since the server started, over all workers."""
@@ -39,7 +36,7 @@ class JournalStatus(BaseModel):
     """Whether any worker cannot write to the database."""
 
     @classmethod
-    def of(cls, totals: Totals) -> "JournalStatus":
+    def of(cls, totals: Totals) -> JournalStatus:
         return cls.model_validate(
             {
                 name: totals.events.get(("journal", name), 0)
@@ -87,7 +84,7 @@ class Journalling:
             writer.hurry()
             await asyncio.sleep(0.005)
 
-    async def in_thread(self, task: Callable[[], T]) -> T:
+    async def in_thread[T](self, task: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._outcomes_thread.submit(task))
 
     def count(self) -> None:

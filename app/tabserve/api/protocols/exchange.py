@@ -122,7 +122,7 @@ def parse_query(query: bytes, known: tuple[str, ...] = tuple(Query.model_fields)
 class Call:
     """A POST request, in a form that can go to a thread or to another process."""
 
-    route: "Post"
+    route: Post
     name: str | None
     """The model's name. Where it is not in the path, decoding finds it."""
     version: str | None

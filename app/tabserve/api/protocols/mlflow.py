@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 import orjson
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import (

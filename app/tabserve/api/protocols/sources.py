@@ -65,7 +65,7 @@ class Records:
     def kind(self) -> Hashable:
         return Records if self.count == 1 else None
 
-    def joined(self, sources: Sequence["Records"]) -> "Records":
+    def joined(self, sources: Sequence[Records]) -> Records:
         records = [each.records[0] for each in sources]
         return Records(records, len(records), self.location, self.query)
 
@@ -102,7 +102,7 @@ class Lists:
             return None
         return Lists, self.is_table, len(self.rows[0]), tuple(self.names or ())
 
-    def joined(self, sources: Sequence["Lists"]) -> "Lists":
+    def joined(self, sources: Sequence[Lists]) -> Lists:
         return replace(self, rows=[each.rows[0] for each in sources], count=len(sources))
 
     def read(self, model: Model, max_rows: int) -> Rows:

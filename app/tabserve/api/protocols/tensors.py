@@ -4,11 +4,10 @@ import struct
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from math import prod
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import Field, StrictInt
-from typing_extensions import TypedDict
 
 from tabserve.api.protocols.exchange import Query
 from tabserve.api.protocols.sources import validator_for
@@ -50,7 +49,7 @@ class Tensors:
             return None
         return tuple([(each["name"], each["datatype"], *each["shape"]) for each in self._tensors])
 
-    def joined(self, sources: Sequence["Tensors"]) -> "Tensors":
+    def joined(self, sources: Sequence[Tensors]) -> Tensors:
         count, columns = len(sources), zip(*[each._unpacked() for each in sources], strict=True)
         tensors: list[Tensor] = [
             {

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import TypedDict
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
 from starlette.requests import Request
-from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import (

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import orjson
 from pydantic import Field, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
 
 from tabserve.api.protocols.bodies import parse_json
 from tabserve.api.protocols.describing import (

@@ -1,9 +1,8 @@
 """What V2 says of the server and of its models."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 from starlette.requests import Request
-from typing_extensions import TypedDict
 
 from tabserve import __version__
 from tabserve.api.protocols.exchange import require_a_model, served

@@ -16,8 +16,8 @@ from tabserve.runtime.model import Model
 
 class _Waiting(NamedTuple):
     rows: Rows
-    left: "asyncio.Future[None]"
-    result: "asyncio.Future[Scores | Exception]"
+    left: asyncio.Future[None]
+    result: asyncio.Future[Scores | Exception]
 
 
 class Batcher:
@@ -27,7 +27,7 @@ class Batcher:
         self._waiting: dict[Model, list[_Waiting]] = {}
         self._can_join: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
 
-    async def score(self, model: Model, rows: Rows, left: "asyncio.Future[None]") -> Scores:
+    async def score(self, model: Model, rows: Rows, left: asyncio.Future[None]) -> Scores:
         batch = self._waiting.setdefault(model, [])
         batch.append(own := _Waiting(rows, left, asyncio.get_running_loop().create_future()))
         if len(batch) == 1:  # The first to arrive runs the batch for all.

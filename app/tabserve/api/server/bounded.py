@@ -184,13 +184,15 @@ class BoundedConnection(HttpToolsProtocol):
 
         Java's standard client makes that offer by default.
         """
-        method = self.parser.get_method()
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":
             self.send_400_response("CONNECT is not supported.")
             return
         kept = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
         self.parser = HttpRequestParser(self)
-        self._parse(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, b"".join(kept), rest))
+        self._parse(
+            b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, b"".join(kept), rest)
+        )
 
     def _close_if_reset(self, delay: float) -> None:
         """Nothing reads the socket after its end, so its state has to be asked for."""

@@ -101,6 +101,7 @@ class Connection(BoundedConnection):
             and parser.get_http_version() == "1.1"
             and not parser.should_upgrade()
             and len(url) <= MAX_CACHED_URL
+            and [name for name, _ in self.headers].count(b"host") == 1
         )
         if not is_plain or not self._is_free() or (target := _target(url)) is None:
             return None

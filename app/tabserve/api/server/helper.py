@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any
 
 from tabserve.api.protocols.exchange import Call, unavailable
 from tabserve.api.protocols.tables import is_binary_table
@@ -31,7 +31,6 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 MIN_TABLE_BYTES, TABLE_BYTES_PER_CELL = 1024 * MB, 128
 PIECE_BYTES = 2**20
 
-T = TypeVar("T")
 
 _arriving = io.BytesIO()
 
@@ -43,7 +42,7 @@ class Helper:
         self._pool: ProcessPoolExecutor | None = None
         self._processes: set[BaseProcess] = set()
 
-    async def run(self, task: Callable[..., T], *arguments: Any) -> T | None:
+    async def run[T](self, task: Callable[..., T], *arguments: Any) -> T | None:
         """`task(service, *arguments)`, or None if the helper cannot start or lacks the model."""
         return await self._call(_run, self.settings, Listing.of(self.registry), task, arguments)
 
@@ -55,7 +54,7 @@ class Helper:
                 return None
         return await self.run(_answer, replace(call, body=call.body[sent:]), sent, room)
 
-    async def _call(self, task: Callable[..., T], *arguments: Any) -> T | None:
+    async def _call[T](self, task: Callable[..., T], *arguments: Any) -> T | None:
         try:
             if self._pool is None:
                 self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
@@ -129,7 +128,7 @@ def _service(settings: Settings) -> tuple[Service, Mirror]:
     return Service(settings, mirror), mirror
 
 
-def _run(
+def _run[T](
     settings: Settings, listing: Listing, task: Callable[..., T], arguments: tuple[Any, ...]
 ) -> T | None:
     service, mirror = _service(settings)

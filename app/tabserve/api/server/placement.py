@@ -9,7 +9,7 @@ size, so it is read only in the helper, under a limit on memory.
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tabserve.api.monitoring.journalling import Journalling
 from tabserve.api.protocols.bodies import inflate
@@ -33,8 +33,6 @@ THREAD_ROWS = 12_000
 # Requests to a pickled pipeline with up to this many rows are scored together.
 BATCHED_ROWS = 64
 
-T = TypeVar("T")
-
 
 class Threads:
     """A pool whose queue is on the event loop, where work can still be dropped."""
@@ -43,7 +41,7 @@ class Threads:
         self.turn = asyncio.Semaphore(count)
         self.pool = ThreadPoolExecutor(count, name)
 
-    async def run(self, left: "asyncio.Future[None]", task: Callable[[], T]) -> T:
+    async def run[T](self, left: asyncio.Future[None], task: Callable[[], T]) -> T:
         async with self.turn:
             if left.done():
                 raise client_left()
@@ -116,7 +114,7 @@ class Placement:
         seconds, size = self.service.cost(job, model)
         return seconds <= LOOP_SECONDS and size <= self.budget.room()
 
-    async def finish(self, work: Work, claim: Claim, left: "asyncio.Future[None]") -> Answer:
+    async def finish(self, work: Work, claim: Claim, left: asyncio.Future[None]) -> Answer:
         """Answer off the loop. Once `left` is done, work that has not begun is dropped."""
         call = work.call
         try:
@@ -144,7 +142,7 @@ class Placement:
         self._batcher.close()
         self._helper.close()
 
-    async def _in_threads(self, work: Work, claim: Claim, left: "asyncio.Future[None]") -> Answer:
+    async def _in_threads(self, work: Work, claim: Claim, left: asyncio.Future[None]) -> Answer:
         if work.job is None or work.model is None:
             answer = await self._run("short", left, self._finish_if_short, work, claim)
             if answer:
@@ -166,7 +164,7 @@ class Placement:
     def _is_short(self, job: Job, model: Model) -> bool:
         return self.service.cost(job, model)[0] <= THREAD_SECONDS
 
-    async def _in_helper(self, work: Work, claim: Claim, left: "asyncio.Future[None]") -> Answer:
+    async def _in_helper(self, work: Work, claim: Claim, left: asyncio.Future[None]) -> Answer:
         async with self._helper.turn:
             if left.done():
                 raise client_left()
@@ -178,8 +176,8 @@ class Placement:
             raise unavailable("This format cannot be read now. Try again, or send CSV.")
         return answer or await self._run("long", left, lambda: work.finish(claim.room()))
 
-    async def _run(
-        self, pool: str, left: "asyncio.Future[None]", task: Callable[..., T], *arguments: Any
+    async def _run[T](
+        self, pool: str, left: asyncio.Future[None], task: Callable[..., T], *arguments: Any
     ) -> T:
         if pool not in self._threads:
             cores = max(1, cpu_quota() // self.service.settings.worker_count())

@@ -30,7 +30,7 @@ def _set_up() -> Settings:
     return settings
 
 
-def application() -> "ASGIApp":
+def application() -> ASGIApp:
     """The app for this process, configured from the environment."""
     settings = _set_up()
     # A worker whose supervisor was killed finishes its requests and gives up the port.

@@ -93,7 +93,7 @@ def coefficients(model: Any) -> list[dict[str, Any]] | None:
         for stage in stages:
             if hasattr(stage, "transform") and not isinstance(stage, Prepare):
                 names = stage.get_feature_names_out(names)
-    except (AttributeError, ValueError, TypeError):
+    except AttributeError, ValueError, TypeError:
         return None  # It is not linear, or a step cannot name its outputs.
     classes = np.asarray(model.classes_).tolist()
     if len(weights) not in (1, len(classes)) or (hasattr(model, "support_") and len(classes) > 2):

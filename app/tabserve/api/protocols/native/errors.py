@@ -1,6 +1,6 @@
 """Refusals as FastAPI words them: a `detail` that is a sentence, or a list of faults."""
 
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 from tabserve.api.protocols.exchange import Errors, Json
 from tabserve.errors import MAX_PROBLEMS, InvalidInputError, Problem, TableError, TabserveError

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import orjson
-from typing_extensions import TypedDict
 
 from tabserve.api.monitoring.journalling import Journalling
 from tabserve.api.protocols.bodies import parse_json
@@ -87,7 +86,7 @@ async def receive(service: Service, journalling: Journalling | None, call: Call)
     return 200, JSON_HEADERS, orjson.dumps(content)
 
 
-def _read(service: Service, journalling: Journalling, call: Call, model: Model) -> list["Outcome"]:
+def _read(service: Service, journalling: Journalling, call: Call, model: Model) -> list[Outcome]:
     from tabserve.batch.outcomes import table_outcomes
     from tabserve.journal.descriptions import description_of, descriptions
     from tabserve.journal.reading import Vocabulary
@@ -110,7 +109,7 @@ def _read(service: Service, journalling: Journalling, call: Call, model: Model) 
         raise (error if error.problems[0].row is None else location.of(error)) from None
 
 
-def _from_records(records: list[Any], vocabulary: "Vocabulary") -> list["Outcome"]:
+def _from_records(records: list[Any], vocabulary: Vocabulary) -> list[Outcome]:
     from tabserve.journal.reading import TIME_NAMES
 
     known = set(vocabulary.names)
