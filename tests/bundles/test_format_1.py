@@ -34,7 +34,8 @@ def test_the_bundle_and_its_pipeline_give_their_answers(folder):
 def test_its_tables_are_read_leniently_too(folder):
     model, frame = tabserve.load(folder, allow_pickle=True), customers(3).dropna(axis=1, how="all")
     frame.loc[0, "plan"] = "Gold"
-    assert [each["code"] for each in model.warnings(frame)[0]][:1] == ["new_value"]
+    expected = "unknown_category" if folder.name == "splines" else "new_value"  # Its plan is open.
+    assert [each["code"] for each in model.warnings(frame)[0]][:1] == [expected]
     assert set(model.predict(frame)) <= set(model.labels)
 
 

@@ -19,6 +19,7 @@ from tabserve.errors import BundleError, InvalidInputError, Problem, invalid
 from tabserve.inputs.rows import Indices, Matrix, Rows
 from tabserve.inputs.schema import Schema
 from tabserve.runtime.feed import alike, to_fitted_frame, to_frame
+from tabserve.runtime.former_scipy import accept_former_splines
 
 # Finding a refused row takes calls of its own, so the search ends when it has found this many.
 MAX_REFUSED = 500
@@ -121,6 +122,7 @@ class Pickled:
 
 def _unpickle(source: IO[bytes]) -> Any:
     """Load a pipeline, unless another scikit-learn saved it: its answers could differ silently."""
+    accept_former_splines()
     with warnings.catch_warnings():
         warnings.simplefilter("error", InconsistentVersionWarning)
         try:

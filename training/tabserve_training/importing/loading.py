@@ -14,6 +14,7 @@ import joblib
 from sklearn.exceptions import InconsistentVersionWarning
 
 from tabserve.errors import TabserveError, listed
+from tabserve.runtime.former_scipy import accept_former_splines
 from tabserve_training.compile.boosters.libraries import LIBRARIES
 from tabserve_training.compile.boosters.library import Library
 from tabserve_training.importing import mlflow, older
@@ -26,6 +27,7 @@ TRUSTED_NAMES = (
     "numpy.dtype",
     "scipy._lib.array_api_compat.numpy._aliases.asarray",
     "scipy.interpolate._bsplines.BSpline",
+    "scipy.interpolate._bsplines._BSpline",
 )
 PACKAGES = {"category_encoders": "category-encoders", "imblearn": "imbalanced-learn"} | {
     name: name for name in ("skops", "xgboost", "lightgbm", "catboost", "cloudpickle")
@@ -47,6 +49,7 @@ def load(path: Path, *, allow_pickle: bool, allow_other_version: bool) -> Loaded
     if path.name == "MLmodel":
         path = path.parent
     path, types = mlflow.read_folder(path) if path.is_dir() else (path, {})
+    accept_former_splines()
     with warnings.catch_warnings(record=True) as caught, older.former_names():
         warnings.simplefilter("always")
         try:
