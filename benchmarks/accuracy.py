@@ -41,6 +41,7 @@ class Result:
     rows: int
     reported: float
     interval_holds: bool
+    range_holds: bool
     loss: float
     peer_loss: float
     ratio: float
@@ -57,6 +58,7 @@ HEADER = [
     "Rows",
     "Reported log-loss",
     "Its interval holds the test's",
+    "So does the range for a new test",
     "Test log-loss",
     "AutoGluon's",
     "Ratio",
@@ -142,6 +144,7 @@ def compare(table: Table, budget: int | None) -> Result:
         rows=len(table.frame),
         reported=evaluation.log_loss,
         interval_holds=low <= loss <= high,
+        range_holds=evaluation.new_test.low <= loss <= evaluation.new_test.high,
         loss=loss,
         peer_loss=peer_loss,
         ratio=loss / peer_loss,
@@ -204,8 +207,10 @@ def summary(results: Sequence[Result]) -> list[tuple[str, object]]:
         *_of_ratios("With every split random", [each.random_ratio for each in results]),
         ("CPU time ratio, in total", spent / sum(each.peer_cpu_seconds for each in results)),
         ("Intervals that hold the test's log-loss", sum(each.interval_holds for each in results)),
+        ("Ranges for a new test that hold it", sum(each.range_holds for each in results)),
         ("One row, µs, median", median(times)),
         ("One row, µs, worst", max(times)),
+        ("Tables under 100 µs", sum(each < 100 for each in times)),
         ("Largest bundle, MB", max(each.megabytes for each in results)),
     ]
 

@@ -59,3 +59,17 @@ def test_undrifted_traffic_raises_no_alarm(training_rows, traffic_rows):
         for cuts, values in zip(edges, traffic, strict=True)
     ]
     assert stability_index(training, np.array(counts)).max() < 0.25
+
+
+def test_the_range_for_a_new_test_holds_as_often_as_it_says():
+    rng, held = np.random.default_rng(0), []
+
+    def tested(rows):
+        chances = rng.beta(2, 2, rows)
+        actual, choices = (rng.random(rows) < chances).astype(int), (chances > 0.5).astype(int)
+        return measure("ab", actual, np.column_stack([1 - chances, chances]), choices, "")
+
+    for _ in range(400):
+        promised = tested(600).new_test
+        held.append(promised.low <= tested(promised.rows).log_loss <= promised.high)
+    assert np.mean(held) == pytest.approx(0.95, abs=0.025)

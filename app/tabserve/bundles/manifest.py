@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -52,6 +53,21 @@ class ConfusionMatrix(Frozen):
     counts: tuple[tuple[int, ...], ...]
 
 
+@dataclass(frozen=True)
+class NewTest:
+    """The range, at 95%, of the log-loss on so many new rows."""
+
+    rows: int
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return (
+            f"A new test has noise of its own. On {self.rows:,} rows, "
+            f"expect a log-loss of {self.low:.3f} to {self.high:.3f}."
+        )
+
+
 class Evaluation(Frozen):
     """How well a model did on labelled rows. The intervals are at 95%."""
 
@@ -71,6 +87,13 @@ class Evaluation(Frozen):
     weighted: Rates
     per_class: dict[str, ClassMeasures]
     confusion_matrix: ConfusionMatrix
+
+    @property
+    def new_test(self) -> NewTest:
+        """What a test of a third as many rows would find. Its own noise adds to the estimate's."""
+        rows = max(self.rows // 3, 1)
+        margin = (self.log_loss_interval[1] - self.log_loss) * (1 + self.rows / rows) ** 0.5
+        return NewTest(rows, max(self.log_loss - margin, 0), self.log_loss + margin)
 
 
 class RuleSettings(Frozen):

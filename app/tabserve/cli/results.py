@@ -22,6 +22,7 @@ def show_published(published: Published, models: Path | None) -> None:
         )
     if manifest.evaluation:
         show_evaluation(manifest.evaluation)
+        show(str(manifest.evaluation.new_test))
     for limit in manifest.limits:
         show(limit)
     if manifest.rule:
