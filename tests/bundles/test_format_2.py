@@ -18,10 +18,9 @@ from tabserve_training.recipe import load_recipe
 from tabserve_training.release.ruling import set_rule
 
 STORED = Path(__file__).parents[1] / "format_2"
-each_trained = pytest.mark.parametrize("name", ["auto", "monotone"])
 
 
-@each_trained
+@pytest.mark.parametrize("name", ["auto", "formulas", "monotone"])
 def test_its_pipeline_and_recipe_still_load(name):
     cases = json.loads((STORED / name / "answers.json").read_text())
     pipeline = joblib.load(STORED / name / "1" / "pipeline.joblib")
@@ -30,7 +29,7 @@ def test_its_pipeline_and_recipe_still_load(name):
     assert load_recipe(STORED / name / "1" / "recipe.toml").target == "outcome"
 
 
-@each_trained
+@pytest.mark.parametrize("name", ["auto", "monotone"])
 def test_a_rule_can_be_set_from_its_stored_predictions_and_findings(tmp_path, name):
     model = load_model(shutil.copytree(STORED / name, tmp_path / name) / "1")
     assert len(Judge(model).seen.digests) == 200

@@ -47,7 +47,7 @@ class Additive:
         curve = probability(low + span * shares)
         # Less a straight line, the curve ends as it starts, and so is a sum of waves.
         rise = curve[-1] - curve[0]
-        waves = np.fft.rfft((curve - rise * shares)[:-1])[1:] * (2 / POINTS)
+        waves = np.asarray(np.fft.rfft((curve - rise * shares)[:-1])[1:] * (2 / POINTS), complex)
         count = int(np.flatnonzero(~(np.abs(waves) < WEAKEST)).max(initial=-1)) + 1
         if count > MOST_WAVES:
             return None

@@ -84,7 +84,7 @@ def variance_of_mean(values: Matrix, groups: Indices, weights: Matrix | None = N
     """Rows of one group are not independent evidence, so their errors are summed first."""
     weights = np.ones(len(values)) if weights is None else weights
     sums = np.bincount(groups, weights * (values - np.average(values, weights=weights)))
-    count = np.count_nonzero(np.bincount(groups))
+    count = int(np.count_nonzero(np.bincount(groups)))
     return float((sums**2).sum() / weights.sum() ** 2 * count / max(count - 1, 1))
 
 

@@ -173,7 +173,7 @@ def _calendar(x: Matrix, out: Matrix, column: int) -> None:
         if np.isnan(x[row, column]):
             out[row, 0] = out[row, 1] = out[row, 2] = np.nan
             continue
-        days, seconds = divmod(np.int64(np.rint(x[row, column] * 86400)), 86400)
+        days, seconds = divmod(int(np.rint(x[row, column] * 86400)), 86400)
         day = (days - MARCH_2000) % DAYS_IN_400_YEARS
         day -= min(day // DAYS_IN_100_YEARS, 3) * DAYS_IN_100_YEARS
         day %= DAYS_IN_4_YEARS

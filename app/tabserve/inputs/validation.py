@@ -207,8 +207,8 @@ class Validator:
             with suppress(struct.error):  # A null cannot be packed.
                 # Not joined as in `_plain`, which would hold a large body's values twice.
                 packed = starmap(self._pack, map(pick, records.rows()))
-                values = np.fromiter(packed, f"V{8 * self._width}", len(records)).view(np.float64)
-                if self._in_bounds(values := values.reshape(-1, self._width)):
+                flat = np.fromiter(packed, f"V{8 * self._width}", len(records)).view(np.float64)
+                if self._in_bounds(values := flat.reshape(-1, self._width)):
                     return Rows(values, {}, {})
         return self.rows(list(map(pick, records.rows())))
 

@@ -31,8 +31,8 @@ def _gives_away(values: Matrix, actual: Indices, *, finer_counts: bool) -> bool:
     classes = int(actual.max()) + 1
     if len(distinct) > max(classes + 2, len(values) / MIN_ROWS_PER_VALUE):
         return False
-    counts = np.bincount(codes * classes + actual, minlength=len(distinct) * classes)
-    counts = counts.reshape(-1, classes)
+    cells = np.bincount(codes * classes + actual, minlength=len(distinct) * classes)
+    counts = cells.reshape(-1, classes)
     # A number that merely separates the classes, as petal length does, is an honest feature.
     if finer_counts and _slips(counts) <= RECODING_SLIPS:
         return True

@@ -141,7 +141,8 @@ class _Learner:
     def _find_slopes(self, inputs: Singles, targets: Singles, row_weights: Singles) -> None:
         now, slopes = self._now, self._slopes
         weights = [now.weights[0] * now.scales[:, None], *now.weights[1:]]
-        values, gains = [inputs], []
+        values: list[Any] = [inputs]
+        gains = []
         for matrix, bias in zip(weights[:-1], now.biases, strict=False):
             sums = values[-1] @ matrix + bias
             gates = 0.5 + 0.5 * np.tanh(0.5 * sums)

@@ -77,7 +77,7 @@ def _draft(given: Any, inputs: Inputs, source: str, allow_pickle: bool, notify: 
         notify(inputs.expected.check(probabilities, choices))
     refused = np.isnan(probabilities).any(axis=1)
     if refused.any():
-        count, lines = counted(refused.sum(), "row"), at_lines(table.lines[refused])
+        count, lines = counted(int(refused.sum()), "row"), at_lines(table.lines[refused])
         notify(
             f"The model refuses {count} of the sample, on {lines}, and so will its import. But in "
             "a table, unless you pass --strict, a blank or new value is scored as a typical one."

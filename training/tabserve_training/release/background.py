@@ -95,7 +95,7 @@ def _similar_groups(positions: Matrix, rows: Indices, rng: np.random.Generator) 
     if len(rows) < 2 * GROUP:
         return [rows]
     centred = positions[rows] - positions[rows].mean(axis=0)
-    direction = rng.normal(size=centred.shape[1])
+    direction = rng.normal(size=centred.shape[1:])
     for _ in range(4):
         direction = centred.T @ (centred @ direction)
         direction /= np.linalg.norm(direction) or 1

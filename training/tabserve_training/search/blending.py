@@ -154,7 +154,7 @@ def _exponents(logs: Matrix, actual: Indices, weights: Matrix) -> Matrix:
             - true
             + 2 * (EVENNESS * uneven + MODESTY * excess)
         )
-        return value / rows, slope / rows
+        return float(value) / rows, slope / rows
 
     start, bounds = np.full(count, 1 / count), [(1e-6, 3)] * count
     found = minimize(penalised, start, jac=True, bounds=bounds, options={"ftol": 1e-7})

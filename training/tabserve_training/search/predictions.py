@@ -196,7 +196,7 @@ def _best_lengths(
 def _cause(factory: PipelineFactory, folds: Folds) -> str:
     dataset = factory.dataset
     least = min(
-        np.bincount(dataset.actual[train], minlength=len(dataset.labels)).min()
+        int(np.bincount(dataset.actual[train], minlength=len(dataset.labels)).min())
         for train, _ in folds.splits
     )
     return f" (one fold has {counted(least, 'row')} of a class to learn from)" if least < 5 else ""

@@ -141,7 +141,8 @@ def accuracy_on_unseen(
     """The accuracy when all the rows with one value of a feature are held out together."""
     dataset, weights = factory.dataset, {str(each): w for each, w in selection.members}
     groups = joined(folds.groups, dataset.frame[feature].factorize(use_na_sentinel=False)[0])
-    splits = grouped_splits(dataset.actual, groups, min(5, groups.max() + 1), dataset.recipe.seed)
+    count = min(5, int(groups.max()) + 1)
+    splits = grouped_splits(dataset.actual, groups, count, dataset.recipe.seed)
     apart = Folds(splits, groups, "")
     results = search([each for each, _ in selection.members], factory, apart, Run(), None)
     found = np.array([weights[str(each)] for each in results.candidates])

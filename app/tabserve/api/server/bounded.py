@@ -72,7 +72,7 @@ class BoundedConnection(HttpToolsProtocol):
     def is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 
-    def data_received(self, data: bytes, start: int = 0) -> None:
+    def data_received(self, data: bytes, start: int = 0) -> None:  # type: ignore[override]
         if len(data) <= PIECE_BYTES and not (start or self.pipeline or self.flow.write_paused):
             self._parse(data)
             return
