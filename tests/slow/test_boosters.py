@@ -27,6 +27,7 @@ import tabserve
 from tabserve.engine.hashes import WholeHashes, hashed
 from tabserve.engine.storage import parts
 from tabserve.errors import InvalidInputError, TabserveError
+from tabserve_training.compile.boosters.xgboost import _names as xgboost_names
 from tabserve_training.compile.classifiers import probabilities
 from tabserve_training.compile.columns import Source
 from tests.imports import as_records, draft_of
@@ -199,9 +200,17 @@ def test_categories_that_are_numbers_or_not_ascii(tmp_path, name):
     frame["shop"] = (frame.shop.astype(int) * 1000 - 7).astype("category")
     model = NATIVE[name]().fit(frame, y)
     assert_same(imported(tmp_path, model, frame[:300]), frame, model.predict_proba(frame), name)
-    if name == "xgboost":
-        with pytest.raises(TabserveError, match="lost the names of the last"):
-            imported(tmp_path, model, frame[frame.town != "東京"])
+
+
+def test_xgboost_names_that_were_measured_in_characters(monkeypatch):
+    """As XGBoost stored Bern, São and 東京 before version 3.4."""
+    stored = {"offsets": [0, 4, 7, 9], "values": list("BernSão東京".encode()[:9])}
+    with pytest.raises(TabserveError, match="Import it with that version"):
+        xgboost_names(stored, [], "town")
+    monkeypatch.setattr("xgboost.__version__", "3.3.0")
+    assert xgboost_names(stored, ["東京", "São"], "town") == ["Bern", "São", "東京"]
+    with pytest.raises(TabserveError, match="lost the names of the last"):
+        xgboost_names(stored, ["São"], "town")
 
 
 def test_xgboost_refuses_only_the_sample_rows_with_new_categories(tmp_path, capsys):

@@ -32,7 +32,8 @@ def probabilities(model: Any, columns: list[Column]) -> Step:
     count = len(stored["trees"])
     if (best := getattr(model, "best_iteration", None)) is not None:
         count = stored["iteration_indptr"][best + 1]
-    weights = booster.get("weight_drop", np.ones(count))
+    # DART's weights lay beside the model before version 3.4.
+    weights = stored.get("weight_drop") or booster.get("weight_drop") or np.ones(count)
     trees = [
         _tree(stored["trees"][at], stored["tree_info"][at], weights[at]) for at in range(count)
     ]
@@ -126,10 +127,26 @@ def _categories(learner: Any, seen: Sequence[Seen]) -> dict[int, Categories]:
 
 
 def _names(stored: Any, seen: Sequence[str], column: str) -> list[str]:
-    """XGBoost counts characters but stores bytes, so it loses the last names unless all are ASCII.
-    It still knows their lengths, by which they are found among those that have been seen."""
-    text = np.array(stored["values"]).astype(np.uint8).tobytes().decode(errors="ignore")
+    import xgboost
+
+    data = np.array(stored["values"]).astype(np.uint8).tobytes()
     spans = list(pairwise(stored["offsets"]))
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4):
+        return _recovered_names(data.decode(errors="ignore"), spans, seen, column)
+    try:
+        return [data[start:stop].decode() for start, stop in spans]
+    except UnicodeDecodeError:
+        raise TabserveError(
+            f"XGBoost {xgboost.__version__} cannot read the values of {column}, because an earlier "
+            "version saved them and some are not ASCII. Import it with that version installed."
+        ) from None
+
+
+def _recovered_names(
+    text: str, spans: list[tuple[int, int]], seen: Sequence[str], column: str
+) -> list[str]:
+    """Before 3.4, XGBoost counts characters but stores bytes, so it loses the last names unless all
+    are ASCII. It still knows their lengths, by which they are found among those that were seen."""
     names = [text[start:stop] for start, stop in spans if stop <= len(text)]
     if not (lost := spans[len(names) :]):
         return names
