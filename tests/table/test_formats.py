@@ -49,6 +49,7 @@ SAVED = {
     "bzip2": bz2.compress(CSV),
     "xz": lzma.compress(CSV),
     "zstd": pa.compress(CSV, "zstd", asbytes=True),
+    "zstd, as pzstd starts it": b"P*M\x18\x04\0\0\0size" + pa.compress(CSV, "zstd", asbytes=True),
     "zip": zipped("t.csv", "__MACOSX/._t.csv"),
     "tar": tarred(),
     "lines": LINES.encode(),

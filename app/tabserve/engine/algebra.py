@@ -12,6 +12,8 @@ from tabserve.inputs.rows import Indices, Matrix
 BLAS_OUTPUTS = 16
 # The first of that month, in days since 1970. The calendar's cycles all start there.
 MARCH_2000 = 11_017
+# A time further than this from 1970, nearly three million years, has no parts.
+FURTHEST_DAY = 1e9
 DAYS_IN_4_YEARS, DAYS_IN_100_YEARS, DAYS_IN_400_YEARS = 1461, 36_524, 146_097
 
 
@@ -170,7 +172,7 @@ class Calendar(Step):
 def _calendar(x: Matrix, out: Matrix, column: int) -> None:
     """Years are counted from March, so that a leap day is the last day of its year."""
     for row in range(len(x)):
-        if np.isnan(x[row, column]):
+        if not abs(x[row, column]) < FURTHEST_DAY:
             out[row, 0] = out[row, 1] = out[row, 2] = np.nan
             continue
         days, seconds = divmod(int(np.rint(x[row, column] * 86400)), 86400)

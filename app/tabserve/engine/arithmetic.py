@@ -12,11 +12,15 @@ from tabserve.inputs.rows import Indices, Matrix
 # A share is `a / (|a| + |b|)`, or 0 for two zeros. It rises with `a / b`, but has no pole.
 # A geometric mean takes the sign of `a * b`.
 SUM, DIFFERENCE, SHARE, GEOMETRIC_MEAN = OPERATIONS = range(4)
+# Trees store some training values as thresholds, and an exact share would give away both of a
+# row's numbers. So results keep only this many significant bits.
+BITS = 12
+SPLITTER = 2.0 ** (53 - BITS) + 1
 
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic(Step):
-    """A column for each formula. It is NaN where either of its operands is."""
+    """A column for each formula, rounded to `BITS`. It is NaN where either of its operands is."""
 
     formulas: Ints2
     """Rows of (operation, operand, operand). Earlier formulas are numbered on from the inputs."""
@@ -50,3 +54,6 @@ def _arithmetic(x: Matrix, out: Matrix, formulas: Indices) -> None:
                 out[row, at] = 0.0 if a == 0 and b == 0 else a / (abs(a) + abs(b))
             else:
                 out[row, at] = math.copysign(math.sqrt(abs(a * b)), a * b)
+        for at in range(len(formulas)):
+            large = out[row, at] * SPLITTER
+            out[row, at] = large - (large - out[row, at])

@@ -24,7 +24,7 @@ PACKED = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
     "xz": rb"\xfd7zXZ\x00",
-    "zstd": rb"\x28\xb5\x2f\xfd",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "zip": rb"PK\x03\x04",
     "tar": rb"(?s:.{257})ustar[ \x00]",
 }

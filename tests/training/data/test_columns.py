@@ -189,3 +189,10 @@ def test_the_recipe_says_which_labels_are_missing_and_which_are_classes(tmp_path
     frame = customers(ROWS).assign(outcome=some("NA", "EMEA", "APAC", "-"))
     found = dataset(tmp_path, frame, labels={"NA": "NA"}, columns={"outcome": {"missing": ["-"]}})
     assert found.labels == ("APAC", "EMEA", "NA")
+
+
+def test_numbers_whose_squares_vanish_get_an_example_in_their_range(tmp_path):
+    frame = customers(60)
+    frame["spend"] *= 1e-170
+    schema = load_dataset(recipe_for(frame, tmp_path), print).schema
+    assert frame.spend.min() <= schema.example()["spend"] <= frame.spend.max()

@@ -42,7 +42,9 @@ def made_up(feature: Feature, number: float, column: Matrix) -> float:
     low, high = np.nanmin(column), np.nanmax(column)
     if low == high:
         return number
-    digits = 1 - math.floor(math.log10(np.nanstd(column)))
+    # The squares of tiny numbers would vanish.
+    spread = np.nanstd((column - low) / (high - low)) * (high - low)
+    digits = 1 - math.floor(math.log10(spread or high - low))
     # Whole numbers and days stay whole.
     digits = min(digits, 0) if feature.kind == "date" or not np.any(column % 1 > 0) else digits
     for steps in 0, 1, -1, 2, -2, 3, -3:

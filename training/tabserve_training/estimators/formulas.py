@@ -14,7 +14,7 @@ from tabserve.engine.arithmetic import OPERATIONS, Arithmetic
 from tabserve.inputs.rows import Indices, Matrix
 from tabserve_training.estimators.levels import Labelled, totals
 
-MIN_ROWS, EXAMINED_ROWS = 200, 12_000
+EXAMINED_ROWS = 12_000
 MIN_VALUES, MAX_NUMBERS, MAX_CLASSES = 9, 20, 5
 ROUNDS, PER_ROUND = 3, 3
 BINS, COARSE_BINS = 32, 8
@@ -38,8 +38,6 @@ class Formulas:
 def find_formulas(numbers: Matrix, others: Matrix, known: Labelled) -> Formulas | None:
     """A quick booster sees `numbers` and `others`. Formulas are tried on what it gets wrong."""
     rows = np.random.default_rng(0).permutation(len(numbers))[:EXAMINED_ROWS]
-    if len(rows) < MIN_ROWS:
-        return None
     seen = np.hstack([numbers[rows], others[rows]])
     probe = _Probe(_few_classes(known.actual[rows]), known.parts[rows] % 2 == 0)
     operands = _worth_combining(numbers[rows], probe.truth)
@@ -108,7 +106,9 @@ def _promising(columns: Matrix, errors: Matrix) -> list[Formula]:
     alone = [max(0, _explained(column, errors)) for column in columns.T]
     both = Arithmetic(np.array([(operation, 0, 1) for operation in OPERATIONS]))
     gains: dict[Formula, float] = {}
-    for first, second in combinations(range(len(alone)), 2):
+    # With the smaller number first, a share stays away from 1, where rounding would blur it.
+    by_size = np.argsort(np.nansum(np.abs(columns), axis=0), kind="stable").tolist()
+    for first, second in combinations(by_size, 2):
         results = both.run(np.column_stack([columns[:, first], columns[:, second]]))
         for operation, result in zip(OPERATIONS, results.T, strict=True):
             gain = _explained(result, errors) - max(alone[first], alone[second])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from tabserve.engine.algebra import FURTHEST_DAY
 from tabserve.inputs.cells import LARGEST
 from tabserve.inputs.rows import Matrix
 from tabserve.runtime.feed import UNSEEN
@@ -37,7 +38,8 @@ def date_parts(name: str, moments: pd.Series[Any]) -> dict[str, pd.Series[Any]]:
 
 def as_moments(days: Any) -> pd.Series[Any]:
     """Days since 1970 as timestamps, to the nearest second."""
-    return pd.Series(np.rint(np.asarray(days) * 86400).astype("datetime64[s]"))
+    known = np.where(np.abs(days) < FURTHEST_DAY, days, np.nan)
+    return pd.Series(np.rint(known * 86400).astype("datetime64[s]"))
 
 
 @dataclass(frozen=True)

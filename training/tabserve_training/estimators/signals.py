@@ -61,6 +61,7 @@ class Coded:
 class Signals(BaseEstimator):  # type: ignore[misc]
     """`unix_times` gives the length of a day in each such column's unit."""
 
+    tries_formulas = False
     formulas_: Formulas | None = None
 
     def __init__(
@@ -71,6 +72,7 @@ class Signals(BaseEstimator):  # type: ignore[misc]
         dates: Sequence[str] = (),
         unix_times: Mapping[str, float] | None = None,
         min_rows: int = 1,
+        tries_formulas: bool = False,
     ) -> None:
         self.texts = texts
         self.categories = categories
@@ -78,6 +80,7 @@ class Signals(BaseEstimator):  # type: ignore[misc]
         self.dates = dates
         self.unix_times = unix_times
         self.min_rows = min_rows
+        self.tries_formulas = tries_formulas
 
     @property
     def day_lengths(self) -> dict[str, float]:
@@ -99,10 +102,11 @@ class Signals(BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_ = X.columns.to_numpy(object)
         columns = self._fit_texts(X, known) | self._fit_values(X, known, groups)
         columns |= self._of_times(X)
-        self._fit_formulas(X, columns, known)
-        columns |= self._of_formulas(X)
-        self.names_ = list(columns)
-        return pd.DataFrame(columns, index=X.index)
+        if self.tries_formulas:
+            self._fit_formulas(X, columns, known)
+        learned = self._frame(columns | self._of_formulas(X), X)
+        self.names_ = list(learned)
+        return learned
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         columns: Columns = {}
@@ -113,7 +117,16 @@ class Signals(BaseEstimator):  # type: ignore[misc]
             columns |= _named(ALL_VALUES, "score", np.asarray(scores))
         for coded, table in self.tables_:
             columns |= _of_table(coded, table[coded.codes(X)])
-        return pd.DataFrame(columns | self._of_times(X) | self._of_formulas(X), index=X.index)
+        return self._frame(columns | self._of_times(X) | self._of_formulas(X), X)
+
+    def _frame(self, columns: Columns, X: pd.DataFrame) -> pd.DataFrame:
+        """A learned column never takes the name of one of the table's own."""
+        taken, named = set(self.feature_names_in_), {}
+        for name, values in columns.items():
+            while name in taken:
+                name += "'"
+            named[name] = values
+        return pd.DataFrame(named, index=X.index)
 
     def _fit_formulas(self, X: pd.DataFrame, learned: Columns, known: Labelled) -> None:
         others = [

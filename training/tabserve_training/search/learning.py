@@ -5,6 +5,8 @@ from tabserve_training.data.identifiers import day_length
 from tabserve_training.estimators.signals import Signals
 from tabserve_training.recipe import ColumnSettings
 
+FORMULA_ROWS = 200
+
 
 def signals_for(dataset: Dataset, *, counts_words: bool) -> Signals | None:
     """`auto` uses all that it can. A named method gets scores for its texts, if it needs them."""
@@ -27,4 +29,7 @@ def signals_for(dataset: Dataset, *, counts_words: bool) -> Signals | None:
             unix_times[name] = day
         elif feature.kind == "number":
             numbers.append(name)
-    return Signals(texts, categories, numbers, dates, unix_times, recipe.min_category_rows)
+    # This is decided for the whole table, so that the folds score the model that is published.
+    is_enough = len(dataset.actual) >= FORMULA_ROWS
+    least = recipe.min_category_rows
+    return Signals(texts, categories, numbers, dates, unix_times, least, tries_formulas=is_enough)
