@@ -50,6 +50,19 @@ def test_duplicate_rows_are_kept_but_do_not_inflate_the_score(tmp_path):
     assert accuracy(held_out) < 0.6
 
 
+@pytest.mark.parametrize("offers", [30, 300, 100_000])
+def test_subjects_that_met_the_same_offers_are_not_chained_into_one_group(tmp_path, offers):
+    rng = np.random.default_rng(0)
+    offer, shoppers = rng.integers(offers, size=600), np.arange(600) // 10
+    frame = pd.DataFrame(rng.random((offers, 3)).round(3)[offer], columns=["a", "b", "c"])
+    frame = frame.assign(shopper=shoppers, bought=rng.integers(2, size=600))
+    folds = make_folds(load_dataset(recipe_for(frame, tmp_path, group="shopper"), print))
+    for train, test in folds.splits:
+        assert 80 <= len(test) <= 160
+        assert set(shoppers[train]).isdisjoint(shoppers[test])
+        assert set(offer[train]).isdisjoint(offer[test]) == ("duplicate" in folds.description)
+
+
 def test_related_rows_stay_together_when_grouped(tmp_path):
     frame = pd.concat([noise(100)] * 4, ignore_index=True)
     frame["age"] += np.random.default_rng(0).normal(0, 0.01, 400)

@@ -22,6 +22,8 @@ HUGE_TABLE, HELD_OUT_ROWS = 100_000, 50_000
 # The share of the rows that only ever trains, where folds go forward in time.
 EARLIEST = 0.4
 SPELLS = 30
+# A group with more than this share of the rows would not fit in a fold.
+CHAINED = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +54,15 @@ def duplicate_sets(frame: pd.DataFrame) -> Indices | None:
 
 
 def joined(first: Indices, second: Indices) -> Indices:
-    """The groups that result when rows that share either grouping must stay together."""
+    """The groups that result when rows that share either grouping must stay together.
+
+    Where that would chain much of the table into one group, `second` alone is kept.
+    """
     size = int(first.max() + second.max() + 2)
     links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), (size, size))
-    return np.unique(connected_components(links, directed=False)[1][first], return_inverse=True)[1]
+    both = np.unique(connected_components(links, directed=False)[1][first], return_inverse=True)[1]
+    is_chained = np.bincount(both).max() > max(len(both) * CHAINED, np.bincount(second).max())
+    return second if is_chained else both
 
 
 def grouped_splits(
@@ -83,7 +90,8 @@ def make_folds(dataset: Dataset) -> Folds:
         apart = "equal rows taken as separate cases, since the features allow so few different ones"
     if dataset.related is not None:
         groups = joined(groups, dataset.related)
-        apart += f", and each {dataset.group!r} in one fold"
+        subjects = f"each {dataset.group!r} in one fold"
+        apart = subjects if groups is dataset.related else f"{apart}, and {subjects}"
     count = min(recipe.folds or (5 if rows <= LARGE_TABLE else 3), len(np.unique(groups)))
     if count < 2:
         raise TableError(
