@@ -222,6 +222,16 @@ def test_a_subject_is_found_though_its_labels_and_values_vary(tmp_path, spell):
     assert dataset(frame, tmp_path)[0].group == "loan"
 
 
+@pytest.mark.parametrize("name", ["id", "ID"])
+def test_a_bare_id_that_repeats_is_the_subject_however_it_is_numbered(tmp_path, name):
+    rng = np.random.default_rng(0)
+    ids = rng.choice(140, 100, replace=False).repeat(rng.integers(8, 40, 100))
+    tastes = rng.random(140)[ids] > rng.random(len(ids))
+    frame = pd.DataFrame({name: ids, "price": rng.normal(size=len(ids)).round(2), "y": tastes})
+    loaded = load_dataset(recipe_for(frame, tmp_path), print)
+    assert (loaded.group, list(loaded.schema.names)) == (name, ["price"])
+
+
 def test_quantities_that_look_like_ids_are_features(tmp_path):
     rng, frame = np.random.default_rng(0), traps.honest(0, 300)
     bounds = {

@@ -130,7 +130,9 @@ def _is_quantity(decision: Decision, column: RawColumn) -> bool:
 
 
 def _names_a_subject(name: str) -> bool:
-    """As `patient`, `customer_id` and `UserName` do, unlike `customer_age` and `num_child`."""
+    """As `id`, `patient`, `customer_id` and `UserName` do, unlike `customer_age` and `item_id`."""
+    if name_words(name) == ["id"]:
+        return True
     words = [word for word in name_words(name) if word not in ID_WORDS]
     if not words or not set(words[1:]) <= NUMBER_WORDS | {"name", "code"}:
         return False

@@ -61,8 +61,8 @@ def joined(first: Indices, second: Indices) -> Indices:
     size = int(first.max() + second.max() + 2)
     links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), (size, size))
     both = np.unique(connected_components(links, directed=False)[1][first], return_inverse=True)[1]
-    is_chained = np.bincount(both).max() > max(len(both) * CHAINED, np.bincount(second).max())
-    return second if is_chained else both
+    allowed = max(len(both) * CHAINED, int(np.bincount(second).max()))
+    return second if np.bincount(both).max() > allowed else both
 
 
 def grouped_splits(
