@@ -119,9 +119,21 @@ def autogluon(folder: Path, target: str, budget: int | None) -> tuple[pd.DataFra
 
 
 def loss_on(actual: pd.Series, probabilities: pd.DataFrame) -> float:
-    ordered = probabilities.rename(columns=lambda name: str(name).lower()).sort_index(axis=1)
+    def spelled(label: object) -> str:
+        return str(label).lower().removesuffix(".0")
+
+    ordered = probabilities.rename(columns=spelled).sort_index(axis=1)
     ordered = ordered.div(ordered.sum(axis=1), axis=0)
-    return float(log_loss(actual.astype(str).str.lower(), ordered, labels=ordered.columns))
+    return float(log_loss(actual.map(spelled), ordered, labels=ordered.columns))
+
+
+def our_answers(folder: Path, test: pd.DataFrame, target: str) -> pd.DataFrame:
+    """A row whose every feature is blank is refused, so it is charged the classes' shares."""
+    features = load_model(folder / "train" / "1").schema.names
+    is_blank = test[list(features)].isna().all(axis=1)
+    answers = tabserve.load(folder / "train").predict_proba(test[~is_blank]).reindex(test.index)
+    shares = pd.read_csv(folder / "train.csv")[target].value_counts(normalize=True)
+    return answers.fillna(shares) if is_blank.any() else answers
 
 
 def compare(table: Table, budget: int | None) -> Result:
@@ -132,7 +144,7 @@ def compare(table: Table, budget: int | None) -> Result:
     spent = cpu_seconds([*command, *(["--budget", budget] if budget else [])])
     test, bundle = pd.read_csv(folder / "test.csv"), folder / "train" / "1"
     actual = test.pop(target)
-    loss = loss_on(actual, tabserve.load(bundle.parent).predict_proba(test))
+    loss = loss_on(actual, our_answers(folder, test, target))
     peer_loss = loss_on(actual, peer_answers)
     model = load_model(bundle)
     evaluation = model.manifest.evaluation
