@@ -103,7 +103,7 @@ def _fill(journal: Journal, bundle: Path, subject: Subject, total: int, labelled
         with journal.transaction() as connection:
             connection.execute(sa.insert(table).from_select(list(copy), block))
     labels = np.random.default_rng(0).choice(model.label_names, labelled).tolist()
-    chosen = map(_id, range(0, total, total // labelled))
+    chosen = map(_id, range(0, total, total // labelled)[:labelled])
     store_outcomes(journal, model.name, list(map(Outcome, chosen, labels, strict=True)))
 
 

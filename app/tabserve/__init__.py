@@ -1,5 +1,8 @@
 """Turn a table into a classifier API. `load`, `train` and `import_model` each give a model."""
 
+# Some of the types are imported late, and `inspect.signature` would evaluate their names.
+from __future__ import annotations
+
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

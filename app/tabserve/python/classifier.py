@@ -1,5 +1,8 @@
 """The Python interface to a model."""
 
+# Some of the types are imported late, and `inspect.signature` would evaluate their names.
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
