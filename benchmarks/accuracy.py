@@ -133,7 +133,7 @@ def our_answers(folder: Path, test: pd.DataFrame, target: str) -> pd.DataFrame:
     is_blank = test[list(features)].isna().all(axis=1)
     answers = tabserve.load(folder / "train").predict_proba(test[~is_blank]).reindex(test.index)
     shares = pd.read_csv(folder / "train.csv")[target].value_counts(normalize=True)
-    return answers.fillna(shares) if is_blank.any() else answers
+    return answers.fillna(shares)
 
 
 def compare(table: Table, budget: int | None) -> Result:

@@ -4,14 +4,15 @@ import sys
 from functools import cache
 from typing import Any
 
-from scipy._external.array_api_compat.numpy import _aliases
+import numpy as np
 from scipy.interpolate import BSpline
 
 
 @cache
 def accept_former_splines() -> None:
     """They name a module that has moved, and their state is a dict where it is now a tuple."""
-    sys.modules["scipy._lib.array_api_compat.numpy._aliases"] = _aliases
+    # All that they take from it is `asarray`, which is then dropped.
+    sys.modules["scipy._lib.array_api_compat.numpy._aliases"] = np
     restore = BSpline.__setstate__
 
     def restore_either(spline: Any, state: Any) -> None:

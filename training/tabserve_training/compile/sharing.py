@@ -17,22 +17,23 @@ INPUT = Chain(())
 def shared_start(members: Sequence[Step], width: int) -> tuple[Step, tuple[Step, ...]]:
     """A step that joins all the members' distinct first branches, and members that read it."""
     starts = [start for member in members if (start := _start(member))]
-    branches: list[Step] = []
-    for branch in (branch for own, _, _ in starts for branch in own):
-        if not any(are_equal(branch, known) for known in branches):
-            branches.append(branch)
-    if len(starts) < len(members) or len(branches) == 1:
+    if len(starts) < len(members):
         return INPUT, tuple(members)
-    ends = np.cumsum([branch.check(width) for branch in branches])
-    columns = np.split(np.arange(ends[-1]), ends[:-1])
+    shared: dict[Step, Indices] = {}
 
     def columns_of(branch: Step) -> Indices:
-        return columns[[are_equal(branch, known) for known in branches].index(True)]
+        """Where its output lies among the shared ones. A new branch goes at the end."""
+        for known, columns in shared.items():
+            if are_equal(branch, known):
+                return columns
+        shared[branch] = sum(map(len, shared.values())) + np.arange(branch.check(width))
+        return shared[branch]
 
-    return Join(tuple(branches)), tuple(
+    readers = tuple(
         chain(_reading(encode, np.concatenate([columns_of(branch) for branch in own])), *rest)
         for own, encode, rest in starts
     )
+    return (Join(tuple(shared)), readers) if len(shared) > 1 else (INPUT, tuple(members))
 
 
 def _start(member: Step) -> tuple[Sequence[Step], Encode, Sequence[Step]] | None:

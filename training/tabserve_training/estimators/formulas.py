@@ -4,6 +4,7 @@ A loan over its price is one cut for a tree, where the two apart would take a st
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -38,12 +39,12 @@ class Formulas:
 def find_formulas(numbers: Matrix, others: Matrix, known: Labelled) -> Formulas | None:
     """A quick booster sees `numbers` and `others`. Formulas are tried on what it gets wrong."""
     rows = np.random.default_rng(0).permutation(len(numbers))[:EXAMINED_ROWS]
-    seen = np.hstack([numbers[rows], others[rows]])
+    numbers = numbers[rows]
     probe = _Probe(_few_classes(known.actual[rows]), known.parts[rows] % 2 == 0)
-    operands = _worth_combining(numbers[rows], probe.truth)
+    operands = _worth_combining(numbers, probe.truth)
     if len(operands) < 2:
         return None
-    given = np.ascontiguousarray(numbers[rows][:, operands])
+    seen, given = np.hstack([numbers, others[rows]]), np.ascontiguousarray(numbers[:, operands])
     found: list[Formula] = []
     columns, chances = given, probe.chances(seen)
     for _ in range(ROUNDS):
@@ -64,7 +65,7 @@ class _Probe:
     actual: Indices
     is_first_half: Indices
 
-    @property
+    @cached_property
     def truth(self) -> Matrix:
         return np.asarray(np.eye(self.actual.max() + 1)[self.actual])
 
